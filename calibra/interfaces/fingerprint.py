@@ -1,0 +1,156 @@
+"""Digests of files, code and values, which tell when stored runs no longer belong to a simulator."""
+
+import ast
+import functools
+import hashlib
+import inspect
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+
+def digest(content: bytes | str) -> str:
+    """A short SHA-256."""
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()[:16]
+
+
+def file_fingerprint(path: Path) -> str:
+    """A digest of the file's bytes, wherever it lies."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def source_fingerprint(path: Path, root: Path | None = None) -> dict[str, str]:
+    """Digests of a Python file, and of all that it imports from below `root` (by default, its folder)."""
+    root = root or path.parent
+    found: dict[Path, str] = {}
+    waiting = [path]
+    while waiting:
+        file = waiting.pop()
+        if file not in found and file.is_file():
+            found[file] = file_fingerprint(file)
+            waiting.extend(_imported_files(file, root))
+    return {f"file {file.relative_to(root).as_posix()}": found[file] for file in sorted(found)}
+
+
+def _imported_files(file: Path, root: Path) -> Iterator[Path]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except SyntaxError:
+        return  # Importing the file reports this, with the line.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            start, names = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = file.parents[node.level - 1] if node.level else root
+            names = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
+        else:
+            continue
+        for name in names if start.is_relative_to(root) else ():
+            parts = name.split(".")
+            for depth in range(1, len(parts) + 1):
+                module = start.joinpath(*parts[:depth])
+                yield from (module.with_suffix(".py"), module / "__init__.py")
+
+
+def _source_file(module: ModuleType | None) -> Path | None:
+    """The module's file. A script has none to speak of: it holds the data and the bounds too."""
+    name = getattr(module, "__file__", None)
+    return Path(name) if name and module and module.__name__ != "__main__" and name.endswith(".py") else None
+
+
+def _is_library(module: ModuleType | None) -> bool:
+    if module is None or module.__name__ == "__main__":
+        return False
+    file = _source_file(module)
+    if file is None or module.__name__.partition(".")[0] == "calibra":
+        return True
+    return "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _module_fingerprint(module: ModuleType, file: Path) -> dict[str, str]:
+    package = module.__package__
+    return source_fingerprint(file, file.parents[len(package.split("."))] if package else None)
+
+
+def code_fingerprint(code: Any) -> dict[str, str]:
+    """Digests of a function or class: its files if it comes from a module, or else its own definition."""
+    module = sys.modules.get(getattr(code, "__module__", ""))
+    file = _source_file(module)
+    name = getattr(code, "__qualname__", type(code).__name__)
+    if module and file and isinstance(code, type) and getattr(module, name, None) is code:
+        return _module_fingerprint(module, file)
+    return {f"code of {name}": digest(_describe(code, set()))}
+
+
+def value_fingerprint(value: Any) -> str:
+    """The value's text if that is short, and otherwise a digest. A path stands for its file's content."""
+    text = _describe(value, set())
+    return text if len(text) <= 40 else digest(text)
+
+
+def _describe(value: Any, seen: set[int]) -> str:
+    """Text that is the same in every process, and changes with the value or any local code that it uses."""
+    if value is None or isinstance(value, str | bytes | int | float | complex | range | np.generic):
+        return repr(value)
+    if isinstance(value, Path):
+        return file_fingerprint(value) if value.is_file() else value.name
+    if isinstance(value, np.ndarray):
+        return _describe(value.tolist(), seen) if value.dtype == object else digest(value.tobytes())
+    if isinstance(value, ModuleType):
+        file = _source_file(value)
+        return repr(_module_fingerprint(value, file)) if file and not _is_library(value) else value.__name__
+    if id(value) in seen:
+        return "..."
+    inner = seen | {id(value)}
+    parts = [_describe(part, inner) for part in _parts(value)]
+    text = "(" + ", ".join(sorted(parts) if isinstance(value, set | frozenset) else parts) + ")"
+    return text if len(text) <= 200 else digest(text)
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, list | tuple | set | frozenset | BaseModel):
+        return list(value)
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_names, value.co_consts]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, FunctionType | type) and _is_library(sys.modules.get(value.__module__)):
+        wrapped = getattr(value, "__wrapped__", None)
+        return [value.__module__, value.__qualname__, wrapped]
+    if isinstance(value, FunctionType):
+        used = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
+        enclosed = inspect.getclosurevars(value).nonlocals
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, used, enclosed]
+    if isinstance(value, type):
+        machinery = ("__", "_abc", "model_")
+        own = {k: v for k, v in vars(value).items() if inspect.isfunction(v) or not k.startswith(machinery)}
+        return [own, value.__bases__]
+    if hasattr(value, "__wrapped__"):  # Compiled or cached functions.
+        return [value.__wrapped__]
+    if hasattr(value, "to_numpy"):  # Tables.
+        return [value.to_numpy()]
+    if _is_library(sys.modules.get(type(value).__module__)):
+        # A library's object may hold caches and counters, so only its arrays are taken.
+        held = getattr(value, "__dict__", {}).values()
+        return [type(value), [each for each in held if isinstance(each, np.ndarray)]]
+    return [type(value), getattr(value, "__dict__", {})]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)

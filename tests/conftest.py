@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+
+for library in ("OMP", "OPENBLAS", "MKL"):
+    os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """The folder of public files that may not be committed here."""
+    if not os.environ.get("CALIBRA_TEST_DATA"):
+        pytest.skip(
+            "set CALIBRA_TEST_DATA to a folder with swameye/ (from github.com/ochkrebtii/uqdes), "
+            "petab/test-suite/ (from github.com/PEtab-dev/petab_test_suite) and "
+            "petab/benchmarks/ (from github.com/Benchmarking-Initiative/Benchmark-Models-PEtab)"
+        )
+    return Path(os.environ["CALIBRA_TEST_DATA"]).resolve()
