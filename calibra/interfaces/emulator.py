@@ -112,9 +112,7 @@ class FittedEmulator(ABC):
 
         def function(x: Array) -> Array:
             prediction = self.predict(x)
-            return np.asarray(
-                prediction.mean + prediction.sd * (np.cos(x @ frequencies + phases) @ amplitudes)
-            )
+            return np.asarray(prediction.mean + prediction.sd * (np.cos(x @ frequencies + phases) @ amplitudes))
 
         return function
 

@@ -30,9 +30,7 @@ class Evaluations:
     def none(cls, problem: "Problem") -> "Evaluations":
         """No evaluations, in the shapes of this problem."""
         outputs = len(problem.objective.loss.cells) if problem.objective else 0
-        return cls(
-            np.empty((0, len(problem.space))), np.empty(0), np.empty((0, outputs)), np.empty(0, np.intp)
-        )
+        return cls(np.empty((0, len(problem.space))), np.empty(0), np.empty((0, outputs)), np.empty(0, np.intp))
 
     def __len__(self) -> int:
         return len(self.value)
@@ -40,9 +38,7 @@ class Evaluations:
     def join(self, *later: "Evaluations") -> "Evaluations":
         """These evaluations followed by the others."""
         names = ("x", "value", "y", "ticket")
-        return Evaluations(
-            *(np.concatenate([getattr(part, name) for part in (self, *later)]) for name in names)
-        )
+        return Evaluations(*(np.concatenate([getattr(part, name) for part in (self, *later)]) for name in names))
 
 
 @dataclass(frozen=True, eq=False)

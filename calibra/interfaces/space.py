@@ -30,9 +30,7 @@ class Parameter(Settings):
     def _check(self) -> Self:
         low, high = self.bounds
         if low == high:
-            refuse(
-                "bounds", because=f"both are {low:g}. To fix a parameter, give just a value: name = {low:g}"
-            )
+            refuse("bounds", because=f"both are {low:g}. To fix a parameter, give just a value: name = {low:g}")
         if low > high:
             refuse("bounds", because=f"[{low:g}, {high:g}] is reversed. Write [{high:g}, {low:g}].")
         if self.scale == "log" and low <= 0:
@@ -44,9 +42,7 @@ class Parameter(Settings):
         if self.integer and any(value % 1 for value in (low, high, self.default or 0)):
             refuse("integer", because="an integer parameter needs whole numbers as bounds and default.")
         if self.default is not None and not low <= self.default <= high:
-            refuse(
-                "default", because=f"{self.default:g} is outside [{low:g}, {high:g}]. Move it or the bounds."
-            )
+            refuse("default", because=f"{self.default:g} is outside [{low:g}, {high:g}]. Move it or the bounds.")
         if self.prior is not None:
             least, most = support(self.prior)
             if low < least or high > most:

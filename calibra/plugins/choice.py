@@ -25,9 +25,7 @@ class Choice:
     usual: str | None = None
     """The plugin that a table without the key `plugin` means."""
 
-    def __get_pydantic_core_schema__(
-        self, source: Any, handler: GetCoreSchemaHandler
-    ) -> core_schema.CoreSchema:
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
         serializer = core_schema.plain_serializer_function_ser_schema(_as_table, info_arg=True)
         return core_schema.with_info_plain_validator_function(self._choose, serialization=serializer)
 
@@ -48,9 +46,7 @@ class Choice:
 
     def _find(self, name: Any, info: ValidationInfo) -> type[Plugin]:
         if not isinstance(name, str | type):
-            raise InputError(
-                f"needs a plugin's name. Use one of: {', '.join(registry().classes(self.kind))}."
-            )
+            raise InputError(f"needs a plugin's name. Use one of: {', '.join(registry().classes(self.kind))}.")
         if isinstance(name, str) and ":" not in name:
             return registry().find(self.kind, name)
         if isinstance(name, str):

@@ -65,11 +65,7 @@ class Registry:
 
     def classes(self, kind: type[P]) -> dict[str, type[P]]:
         """The plugins of one kind, in order of name."""
-        return {
-            name: each
-            for name, each in sorted(self._offers, key=lambda offer: offer[0])
-            if issubclass(each, kind)
-        }
+        return {name: each for name, each in sorted(self._offers, key=lambda offer: offer[0]) if issubclass(each, kind)}
 
     def find(self, kind: type[P], name: str) -> type[P]:
         """The one plugin of this kind and name."""
@@ -78,9 +74,7 @@ class Registry:
             packages = " and ".join(sorted(each.__module__ for each in found))
             raise InputError(f"{packages} both offer {name}. Uninstall one of them.")
         if not found:
-            broken = "".join(
-                f" The package {each} failed to load: {why}." for each, why in self.broken.items()
-            )
+            broken = "".join(f" The package {each} failed to load: {why}." for each, why in self.broken.items())
             raise InputError(
                 f"there is no {kind.__name__.lower()} called {name}. {suggest(name, self.classes(kind))}{broken}"
             )

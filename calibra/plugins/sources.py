@@ -29,15 +29,9 @@ def load_object(path: Path, name: str) -> Any:
             exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except (Exception, SystemExit) as error:
             del sys.modules[label]
-            lines = [
-                frame.lineno
-                for frame in traceback.extract_tb(error.__traceback__)
-                if frame.filename == str(path)
-            ]
+            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
             place = f"{path}, line {lines[-1]}" if lines else str(path)
-            raise InputError(
-                f"{place}: loading it raised {type(error).__name__}: {error}. Mend the file."
-            ) from error
+            raise InputError(f"{place}: loading it raised {type(error).__name__}: {error}. Mend the file.") from error
         cloudpickle.register_pickle_by_value(module)
     public = {key: value for key, value in vars(sys.modules[label]).items() if callable(value)}
     if name not in public:

@@ -1,0 +1,1 @@
+"""The study file: parameters, conditions, observations and stages."""

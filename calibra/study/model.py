@@ -1,0 +1,167 @@
+"""The study: everything that a study file says."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    SerializeAsAny,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from calibra.interfaces.settings import Settings, refuse
+from calibra.interfaces.simulator import Simulator
+from calibra.interfaces.space import Parameter, Space
+from calibra.interfaces.values import InputError, suggest
+from calibra.plugins.choice import EmulatorChoice, LikelihoodChoice, SimulatorChoice
+from calibra.study.data import Data
+from calibra.study.posterior import Posterior
+from calibra.study.sensitivity import Sensitivity
+from calibra.study.stages import Execution, Fit, Sample, Validation
+
+STAGES = ("sample", "sensitivity", "fit", "posterior", "validation")
+MOST_PARAMETERS = 1000
+
+
+def _plain(given: Any, handler: ValidatorFunctionWrapHandler, remedy: str) -> Any:
+    try:
+        if not isinstance(given, bool):
+            return handler(given)
+    except ValueError:
+        pass
+    raise ValueError(f"{given!r} is not {remedy}")
+
+
+def _fixed_or_free(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    # Choosing the union's branch here gives one error, not one for each branch.
+    if isinstance(given, dict):
+        return Parameter.model_validate(given)
+    return _plain(given, handler, "a finite number or a table. Write a value, or { bounds = [low, high] }")
+
+
+def _number_or_name(given: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    return _plain(given, handler, "a finite number or a parameter's name. Write one of those")
+
+
+class _SimulatorOnly(Settings):
+    simulator: SimulatorChoice
+
+
+class Study(Settings):
+    """A simulator, its parameters and data, and the stages to run. A stage runs if its table is present."""
+
+    seed: NonNegativeInt = 0
+    """Every random number derives from this."""
+    simulator: SimulatorChoice
+    """The model. From Python, also a plain function."""
+    parameters: dict[str, Annotated[int | float | SerializeAsAny[Parameter], WrapValidator(_fixed_or_free)]] = {}
+    """Each a fixed value, or a table with bounds. They add to, and amend, the simulator's defaults."""
+    conditions: dict[str, dict[str, Annotated[int | float | str, WrapValidator(_number_or_name)]]] = {}
+    """The inputs that each condition sets: to a number, or to a parameter's name. A run simulates them all."""
+    data: Data | None = None
+    """The measurements."""
+    likelihood: LikelihoodChoice = Field("gaussian", validate_default=True)
+    """How measurements scatter about the outputs."""
+    emulator: EmulatorChoice = Field("student-t", validate_default=True)
+    """The emulator of every stage."""
+    execution: Execution = Execution()
+    sample: Sample | None = None
+    sensitivity: Sensitivity | None = None
+    fit: Fit | None = None
+    posterior: Posterior | None = None
+    validation: Validation | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_simulator_defaults(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict) or "simulator" not in given:
+            return given
+        choice = given["simulator"]
+        if callable(choice) and not isinstance(choice, type | Simulator):
+            choice = {"plugin": "python", "function": choice}
+        simulator = _SimulatorOnly.model_validate({"simulator": choice}, context=info.context).simulator
+        defaults = simulator.defaults()
+        merged = defaults | given | {"simulator": simulator}
+        for table, keep_others in (("parameters", True), ("conditions", False)):
+            usual, stated = defaults.get(table, {}), given.get(table)
+            if isinstance(stated, dict) and stated:
+                amended = {name: _amend(usual.get(name), entry) for name, entry in stated.items()}
+                merged[table] = (usual if keep_others else {}) | amended
+            elif not stated:
+                merged[table] = usual
+        return merged
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.parameters) > MOST_PARAMETERS:
+            refuse("parameters", because=f"there are {len(self.parameters)}; the limit is {MOST_PARAMETERS}.")
+        for condition, inputs in self.conditions.items():
+            for name, value in inputs.items():
+                if isinstance(value, str) and value not in self.parameters:
+                    remedy = suggest(value, self.parameters)
+                    refuse("conditions", condition, name, because=f"there is no parameter {value}. {remedy}")
+        sources = [(name, value) for inputs in self.inputs.values() for name, value in inputs.items()]
+        reached = {value for _, value in sources}
+        for name in self.space.names:
+            if name not in reached:
+                refuse("parameters", name, because="every condition sets it, so it cannot vary. Remove it here.")
+        for stage in self.stages:
+            if stage in ("fit", "posterior", "validation") and self.data is None:
+                refuse(stage, because='needs measurements. Add a [data] table with file = "observations.csv".')
+            if not len(self.space):
+                refuse("parameters", because=f"{stage} needs a free one. Add: name = {{ bounds = [low, high] }}")
+        if self.validation is not None and self.fit is None:
+            refuse("validation", because="checks a fit. Add a [fit] table.")
+        try:
+            self.simulator.check({name for name, _ in sources}, self._varying())
+        except InputError as error:
+            refuse("simulator", because=str(error))
+        return self
+
+    def _varying(self) -> set[str]:
+        """The inputs through which free parameters reach the simulator."""
+        routed = {value for inputs in self.conditions.values() for value in inputs.values()}
+        return {
+            name
+            for inputs in self.inputs.values()
+            for name, value in inputs.items()
+            if isinstance(value, str) and (name != value or name not in routed)
+        }
+
+    @property
+    def stages(self) -> list[str]:
+        """The stages to run, in order."""
+        return [stage for stage in STAGES if getattr(self, stage) is not None]
+
+    @property
+    def space(self) -> Space:
+        """The free parameters."""
+        return Space({name: each for name, each in self.parameters.items() if isinstance(each, Parameter)})
+
+    @property
+    def inputs(self) -> dict[str | None, dict[str, float | str]]:
+        """For each condition (None if there are none), each input's value or the free parameter that gives it."""
+        shared: dict[str, float | str] = {
+            name: name if isinstance(each, Parameter) else each for name, each in self.parameters.items()
+        }
+        if not self.conditions:
+            return {None: shared}
+        return {
+            condition: shared | {name: shared[each] if isinstance(each, str) else each for name, each in own.items()}
+            for condition, own in self.conditions.items()
+        }
+
+
+def _amend(usual: Any, stated: Any) -> Any:
+    """A table that the simulator supplies, with the study's keys in place of its own."""
+    if not (isinstance(usual, dict) and isinstance(stated, dict)):
+        return stated
+    amended = usual | stated
+    match stated.get("bounds"), usual.get("default"):
+        case [int() | float() as low, int() | float() as high], int() | float() as default:
+            if "default" not in stated and not low <= default <= high:
+                del amended["default"]
+    return amended
