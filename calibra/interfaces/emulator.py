@@ -116,6 +116,11 @@ class FittedEmulator(ABC):
 
         return function
 
+    def draws(self, rng: np.random.Generator, count: int) -> Callable[[Array], Array]:
+        """Several draws as one function, from (k, d) to (k, count, m). Override where they can share work."""
+        functions = [self.draw(rng) for _ in range(count)]
+        return lambda x: np.stack([function(x) for function in functions], axis=1)
+
 
 class Emulator(Plugin):
     """A way to learn a cheap stand-in for a simulator."""
