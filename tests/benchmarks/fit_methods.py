@@ -1,0 +1,165 @@
+"""calibra's default fit and its peers, each run on a case until it comes near the best or its budget is spent."""
+
+import logging
+import warnings
+from contextlib import suppress
+
+import numpy as np
+from scipy.optimize import least_squares
+
+import calibra
+from calibra_bayesopt.trust_region import TrustRegion
+from calibra_gp import StudentT
+
+
+class FinishedError(Exception):
+    """Ends a method from inside its objective."""
+
+
+class Meter:
+    """Counts the runs, and rounds of runs, that a method makes."""
+
+    def __init__(self, case, budget, within=0.5):
+        self.case, self.budget, self.within = case, budget, within
+        self.dimensions = len(case.space)
+        self.runs = self.rounds = 0
+        self.gap = np.inf
+        self._worst, self._worst_residuals = None, None
+
+    def round(self, x):
+        values, y = self.case.run(x)
+        self.runs, self.rounds = self.runs + len(x), self.rounds + 1
+        self.gap = np.nanmin([self.gap, *(values - self.case.best)])
+        if self.gap <= self.within or self.runs >= self.budget:
+            raise FinishedError
+        return values, y
+
+    def residuals(self, x):
+        """(k, m). The peers cannot take a failure, so it counts as twice the worst residuals so far."""
+        values, y = self.round(np.clip(x, 0, 1))
+        residuals = self.case.residuals(y)
+        for value, row in zip(values, residuals, strict=True):
+            if np.isfinite(value) and (self._worst is None or value > self._worst):
+                self._worst, self._worst_residuals = value, row.copy()
+        residuals[np.isnan(values)] = 1e3 if self._worst is None else 2 * self._worst_residuals
+        return residuals
+
+    def cost(self, x):
+        """The logarithm of the sum of squares, which suits scalar methods far better than the sum."""
+        return float(np.log(np.sum(self.residuals(np.reshape(x, (1, -1))) ** 2)))
+
+
+def metered(method, case, seed, budget, within=0.5):
+    """The meter, once the method has ended."""
+    meter = Meter(case, budget, within)
+    logging.disable(logging.CRITICAL)
+    with suppress(FinishedError), warnings.catch_warnings(action="ignore"):
+        method(meter, seed)
+    return meter
+
+
+def trust_region(meter, seed, batch=1):
+    problem = calibra.Problem(meter.case.space, meter.budget, meter.case.objective)
+    search = TrustRegion().start(problem, calibra.SearchContext(seed, batch, StudentT()))
+    while len(x := search.ask(batch, np.empty((0, meter.dimensions)))):
+        search.tell(calibra.Evaluations(x, *meter.round(x), np.arange(meter.runs - len(x), meter.runs)))
+
+
+def _starts(meter, seed, centre):
+    rng = np.random.default_rng(seed)
+    if centre:
+        yield np.full(meter.dimensions, 0.5)
+    while True:
+        yield rng.random(meter.dimensions)
+
+
+def dfols(meter, seed, centre=False):
+    import dfols
+
+    np.random.seed(seed)  # noqa: NPY002 - DFO-LS draws from the global generator.
+    bounds = np.zeros(meter.dimensions), np.ones(meter.dimensions)
+    slow = {"slow.thresh_for_slow": 1e-3, "slow.max_slow_iters": 2 * meter.dimensions}  # Leaves a poor basin sooner.
+    for x in _starts(meter, seed, centre):
+        dfols.solve(
+            lambda x: meter.residuals(x[None])[0], x, bounds=bounds, rhoend=1e-5, maxfun=meter.budget, user_params=slow
+        )
+
+
+def _differences(x):
+    steps = np.where(x > 0.5, -1e-6, 1e-6)
+    return x + np.diag(steps), steps[:, None]
+
+
+def scipy(meter, seed, centre=False):
+    last = {}
+
+    def residuals(x):
+        last["residuals"] = meter.residuals(x[None])[0]
+        return last["residuals"]
+
+    def jacobian(x):
+        moved, steps = _differences(x)
+        return ((meter.residuals(moved) - last["residuals"]) / steps).T
+
+    for x in _starts(meter, seed, centre):
+        least_squares(residuals, x, jacobian, bounds=(0, 1), ftol=1e-4)
+
+
+def scipy_parallel(meter, seed, workers=8):
+    """From the best of one round, centre included. Spare workers start on each trial point's Jacobian."""
+    last = {}
+
+    def rounds(x):
+        return np.vstack([meter.residuals(x[first : first + workers]) for first in range(0, len(x), workers)])
+
+    def residuals(x):
+        last["residuals"] = rounds(np.vstack([x, _differences(x)[0][: workers - 1]]))
+        return last["residuals"][0]
+
+    def jacobian(x):
+        (moved, steps), known = _differences(x), last["residuals"]
+        if len(moved) >= workers:
+            known = np.vstack([known, rounds(moved[workers - 1 :])])
+        return ((known[1:] - known[0]) / steps).T
+
+    starts = _starts(meter, seed, centre=True)
+    while True:
+        x = np.array([next(starts) for _ in range(workers)])
+        least_squares(residuals, x[np.sum(rounds(x) ** 2, axis=1).argmin()], jacobian, bounds=(0, 1), ftol=1e-4)
+
+
+def cma(meter, seed):
+    import cma
+
+    options = {"bounds": [0, 1], "seed": seed + 1, "verbose": -9, "verb_log": 0, "tolfun": 1e-4}
+    starts = _starts(meter, seed, centre=True)
+    cma.fmin2(meter.cost, lambda: next(starts), 0.25, options, restarts=9)
+
+
+def pybads(meter, seed):
+    from pybads import BADS
+
+    low, high = np.zeros(meter.dimensions), np.ones(meter.dimensions)
+    options = {"display": "off", "random_seed": seed, "uncertainty_handling": False, "max_fun_evals": meter.budget}
+    for x in _starts(meter, seed, centre=True):
+        BADS(meter.cost, x, low, high, low + 0.05, high - 0.05, options=dict(options)).optimize()
+
+
+def botorch(meter, seed):
+    import torch
+    from botorch.acquisition import LogExpectedImprovement
+    from botorch.fit import fit_gpytorch_mll
+    from botorch.models import SingleTaskGP
+    from botorch.optim import optimize_acqf
+    from gpytorch.mlls import ExactMarginalLogLikelihood
+
+    torch.manual_seed(seed)
+    d = meter.dimensions
+    x = torch.vstack([torch.full((1, d), 0.5), torch.quasirandom.SobolEngine(d, True, seed).draw(2 * d)]).double()
+    y = torch.tensor([[-meter.cost(each.numpy())] for each in x], dtype=torch.double)
+    bounds = torch.tensor([[0.0] * d, [1.0] * d], dtype=torch.double)
+    while True:
+        model = SingleTaskGP(x, y, torch.full_like(y, 1e-6))
+        fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
+        new, _ = optimize_acqf(LogExpectedImprovement(model, y.max()), bounds, q=1, num_restarts=5, raw_samples=256)
+        x, y = torch.vstack([x, new]), torch.vstack([y, y.new_tensor([[-meter.cost(new[0].numpy())]])])

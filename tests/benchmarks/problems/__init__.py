@@ -1,0 +1,14 @@
+"""Calibration problems of 2 to 20 parameters. Defaults are tuned on one half only, and judged on the other."""
+
+from functools import cache
+
+from problems import biology, regression
+
+TUNING = ("Misra1a", "Rat43", "Lanczos3", "Gauss1", "epidemic", "predation", "tumour", "cascade", "genes")
+HELD_OUT = ("Chwirut2", "Eckerle4", "Thurber", "ENSO", "neuron", "drug", "virus", "pathway", "network")
+NIST = tuple(regression.MODELS)
+
+
+@cache
+def case(name, seed):
+    return regression.regression(name) if name in NIST else biology.synthetic(name, seed)
