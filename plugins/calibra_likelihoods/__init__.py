@@ -1,9 +1,19 @@
 """The built-in likelihoods."""
 
 import calibra
-from calibra_likelihoods.gaussian import Gaussian
+from calibra_likelihoods.counts import NegativeBinomial, Poisson
+from calibra_likelihoods.independent import Gaussian, StudentT
+from calibra_likelihoods.random_effects import RandomEffects
+
+__all__ = ["Gaussian", "NegativeBinomial", "Poisson", "RandomEffects", "StudentT"]
 
 
 @calibra.hook
 def calibra_plugins() -> dict[str, type[calibra.Plugin]]:
-    return {"gaussian": Gaussian}
+    return {
+        "gaussian": Gaussian,
+        "student-t": StudentT,
+        "random-effects": RandomEffects,
+        "poisson": Poisson,
+        "negative-binomial": NegativeBinomial,
+    }

@@ -1,0 +1,116 @@
+"""What likelihoods of continuous measurements share: a scale, and a noise level that may be unknown."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from calibra import Array, InputError, Likelihood, Loss, Observations
+from calibra_likelihoods.levels import Levels, by_output, refuse_first
+from calibra_likelihoods.partition import Partition
+
+# Bounds on estimated noise, as multiples of the data's own scale. The ceiling is far above any run that is
+# worth ranking, because the profiled loss grows as the misfit's logarithm only while the noise can follow.
+FLOOR, CEILING = 1e-6, 1e30
+# A model can meet one or two values exactly, and with the usual floor that spike would rule the other outputs.
+SPARSE_FLOOR = 1e-3
+FEWEST_VALUES = 3
+SHARED = "relative_sd"
+
+
+class Continuous(Likelihood):
+    """A likelihood with a scale and a noise level."""
+
+    scale: Literal["linear", "log"] = "linear"
+    """The scale on which noise is added. Files always hold natural units."""
+    sd: PositiveFloat | dict[str, PositiveFloat] | None = None
+    """The noise on that scale, or a table of it by output, for values without an sd. Without it: estimated."""
+
+    def transform(self, outputs: Array) -> Array:
+        return np.log(np.where(outputs > 0, outputs, np.nan)) if self.scale == "log" else outputs
+
+
+class ContinuousLoss(Loss):
+    """Observations `z` on the likelihood's scale, with a noise level each."""
+
+    def __init__(self, settings: Continuous, observations: Observations, *, relative: bool = False) -> None:
+        """`relative` says that the noise levels are fractions of the output, whatever the scale."""
+        self._settings = settings
+        self._log = settings.scale == "log"
+        if self._log:
+            remedy = 'Write a value below a detection limit as "<limit", or set scale = "linear".'
+            refuse_first(observations, observations.value <= 0, f"but a log scale needs positive values. {remedy}")
+        self.z = settings.transform(observations.value)
+        self.exact = observations.censored == 0
+        self.jacobian = float(self.z[self.exact].sum()) if self._log else 0.0
+        """What turns a density on the scale into one in natural units."""
+        self.by_cell = Partition(observations.cell)
+        self.by_output = Partition(cell.output for cell in observations.cell)
+        self.stated = np.where(np.isnan(observations.sd), by_output(observations, "sd", settings.sd), observations.sd)
+        self.noise = self._noise_levels(observations, unitless=relative or self._log)
+        super().__init__(observations, nuisance=self.noise.space)
+
+    def _noise_levels(self, observations: Observations, *, unitless: bool) -> Levels:
+        outputs, unknown = self.by_output, np.isnan(self.stated)
+        informative = unknown & self.exact
+        counts = outputs.sum(informative.astype(float))
+        refuse_first(
+            observations,
+            unknown & outputs.spread(counts == 0),
+            "and only censored values of that output lack an sd, so their noise is unknown. Give them an sd.",
+        )
+        least, most = self.by_cell.extremes(np.where(informative, self.z, np.nan))
+        scattered = outputs.sum(self.by_cell.spread((most > least).astype(float))) > 0
+        sparse = (counts > 0) & (counts < FEWEST_VALUES) & ~scattered
+        self._sparse = [outputs.labels[k] for k in np.flatnonzero(sparse)]
+        self._unscattered = [outputs.labels[k] for k in np.flatnonzero((counts > 0) & ~scattered)]
+
+        least, most = outputs.extremes(self.z)
+        size = np.maximum(np.abs(least), np.abs(most))
+        size = np.where(unitless | (size == 0), 1.0, size)
+        # The range, unlike the size, is blind to an offset.
+        extent = np.where(unitless | sparse | (most - least < 1e-9 * size), size, most - least)
+        alone = np.array_equal(informative & outputs.spread(sparse), self.exact)
+        sparse_floor = FLOOR if alone else SPARSE_FLOOR
+        floor = np.where(sparse, sparse_floor, FLOOR) * extent
+        # Separate levels for sparse outputs would give the fit a spike wherever any of them is met.
+        shared = sparse & (sparse.sum() > 1)
+        names = [SHARED if pooled else f"sd_{name}" for name, pooled in zip(outputs.labels, shared, strict=True)]
+        bounds = dict(zip(names, zip(floor.tolist(), (CEILING * extent).tolist(), strict=True), strict=True))
+        return Levels(
+            [names[k] if estimated else None for k, estimated in zip(outputs.index, unknown, strict=True)],
+            np.where(unknown, outputs.spread(np.where(shared, size, 1.0)), self.stated),
+            bounds | {SHARED: (sparse_floor, CEILING)},
+        )
+
+    def check_noise(self, parameters: int) -> None:
+        undetermined = self._unscattered if self.exact.sum() <= parameters else self._sparse
+        if undetermined:
+            raise InputError(
+                f"{self.observations.source} has too few values to estimate the noise of {', '.join(undetermined)} "
+                f"beside {parameters} free parameter{'s' * (parameters != 1)}. "
+                "Add an sd column, or set sd under [likelihood]."
+            )
+
+    def transform(self, outputs: Array) -> Array:
+        return self._settings.transform(outputs)
+
+    def misfit(self, y: Array) -> Array:
+        """(..., n) z minus y, censored or not."""
+        return self.z - self.by_cell.spread(y)
+
+    def natural(self, scaled: Array) -> Array:
+        """The inverse of `transform`."""
+        return np.exp(scaled) if self._log else scaled
+
+    @property
+    def centre(self) -> Array:
+        return self.by_cell.sum(self.z) / self.by_cell.sizes
+
+    def fitted(self, y: Array, nuisance: Array) -> Array:
+        return self.natural(self.by_cell.spread(y))
+
+    def residuals(self, y: Array, nuisance: Array) -> Array:
+        """As `Loss.residuals`; 0 where the model lies on the stated side of a limit."""
+        misfit = self.misfit(y)
+        return np.where(self.observations.censored * misfit < 0, 0.0, misfit)
