@@ -48,20 +48,32 @@ class Sampler:
         wanted, held = np.linalg.norm(residuals, axis=0), np.linalg.norm(factors, axis=0)
         self._factors = factors * wanted / np.maximum(held, 1e-300) / math.sqrt(process.dof)
 
+        # So few features miss the rarest frequencies. Make good the variance that those would have added.
+        probes = rng.uniform(process.x.min(0), process.x.max(0), (64, len(own)))
+        correlations = process.correlations(probes)
+        drawn = np.mean(self._unit_errors(rng, 256)(probes, correlations) ** 2, axis=1)
+        self._factors *= np.clip(np.sqrt(np.median(process.spread(probes, correlations) / drawn)), 0.25, 4)
+
     def _features(self, x: Array) -> Array:
         return np.asarray(np.cos(x @ self._frequencies + self._phases))
 
+    def _unit_errors(self, rng: np.random.Generator, count: int) -> Callable[[Array, Array], Array]:
+        process = self.process
+        amplitudes = self._sizes[:, None] * rng.normal(size=(FEATURES, count))
+        noise = math.sqrt(process.hyper.nugget + process.jitter) * rng.normal(size=(len(process.x), count))
+        _, alpha, beta = process.solve(self._at_runs @ amplitudes + noise)
+        return lambda x, correlations: (
+            self._features(x) @ amplitudes - correlations @ alpha - process.trend.basis(x) @ beta
+        )
+
     def errors(self, rng: np.random.Generator, count: int) -> Callable[[Array, Array], Array]:
         """A function from x (k, d) and its correlations with the runs to (k, count, m) errors of the mean."""
-        process, rank = self.process, len(self._factors)
-        dof = max(process.dof, 3)
+        (rank, outputs), dof = self._factors.shape, max(self.process.dof, 3)
         tails = np.repeat(np.sqrt(dof / rng.chisquare(dof, count)), rank)
-        amplitudes = self._sizes[:, None] * rng.normal(size=(FEATURES, count * rank)) * tails
-        noise = math.sqrt(process.hyper.nugget) * rng.normal(size=(len(process.x), count * rank)) * tails
-        _, alpha, beta = process.solve(self._at_runs @ amplitudes + noise)
+        unit = self._unit_errors(rng, count * rank)
 
         def function(x: Array, correlations: Array) -> Array:
-            error = self._features(x) @ amplitudes - correlations @ alpha - process.trend.basis(x) @ beta
-            return np.asarray(error.reshape(-1, rank) @ self._factors).reshape(len(x), count, self._factors.shape[1])
+            errors = (unit(x, correlations) * tails).reshape(-1, rank) @ self._factors
+            return np.asarray(errors.reshape(len(x), count, outputs))
 
         return function

@@ -10,9 +10,9 @@ import calibra
 class LengthScalePrior(calibra.Settings):
     """A lognormal prior on every length-scale, in units of the range that the runs span."""
 
-    median: float = Field(2.0, ge=1e-3, le=1e3)
+    median: float = Field(default=2.0, ge=1e-3, le=1e3)
     """The typical length-scale."""
-    sd_log: float = Field(2.0, ge=1e-3, le=100)
+    sd_log: float = Field(default=2.0, ge=1e-3, le=100)
     """The sd of its natural logarithm."""
 
 
@@ -23,7 +23,7 @@ class StudentT(calibra.Emulator):
     """The correlation along each parameter. "auto" takes matern52 unless the runs favour the squared exponential."""
     trend: Literal["constant", "linear", "quadratic"] | None = None
     """The polynomial about which the process varies. Without it: what suits the stage. Too few runs lower it."""
-    nugget: float | None = Field(None, ge=0, le=100)
+    nugget: float | None = Field(default=None, ge=0, le=100)
     """The variance of a run's noise, as a share of the process's variance. Without it: estimated."""
     length_scale: LengthScalePrior = LengthScalePrior()
     """The prior of the length-scales."""

@@ -31,9 +31,10 @@ def _standardise(y: Array) -> tuple[Units, Array]:
     largest = np.abs(deviations).max(0)
     varies = largest > 8 * np.finfo(float).eps * np.abs(centre)
     # Dividing before squaring keeps outputs near 1e-200 or 1e200 in range.
-    scaled = np.divide(deviations, largest, out=np.zeros_like(y), where=varies)
-    sd = np.sqrt(np.mean(scaled**2, axis=0))
-    return Units(centre, largest * sd), scaled / np.where(varies, sd, 1)
+    deviations /= np.where(varies, largest, np.inf)
+    sd = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(y))
+    deviations /= np.where(varies, sd, 1)
+    return Units(centre, largest * sd), deviations
 
 
 def _choose_runs(criterion: Criterion, theta: Array, seed: int) -> Indices:
@@ -72,7 +73,7 @@ def _held_out(criterion: Criterion, theta: Array, process: Process, y: Array, se
 
 def _components(y: Array, weights: Array, most: int) -> list[tuple[Array, Array | None]]:
     """Targets and loadings that add up to y: each output that varies, or principal components and the rest."""
-    varying = np.flatnonzero(y.any(0))
+    varying = np.flatnonzero(y.any(0)).tolist()
     if len(varying) <= most:
         return [(y[:, [j]], np.eye(1, y.shape[1], j)) for j in varying]
     left, strengths, _ = np.linalg.svd(y * np.sqrt(weights), full_matrices=False)
@@ -88,13 +89,21 @@ def _error(parts: list[Part], weights: Array) -> float:
 
 def _widening(model: FittedProcess) -> Array:
     """(m,) factors on the sd that make the 95% intervals hold about that share of held-out runs."""
-    check = model.cross_validate()
+    # Runs that the process does not hold are the fairer test, where there are enough.
+    spare = np.setdiff1d(np.arange(len(model.x)), model.structure.used)
+    if len(spare) >= MOST_RUNS:
+        spare = spare[:: len(spare) // MOST_RUNS]
+        check, y = model.predict(model.x[spare]), model.y[spare]
+        check = replace(check, sd=np.hypot(check.sd, model.noise))
+    else:
+        check, y = model.cross_validate(), model.y
     varies = check.sd.min(0) > 0
-    scores = np.abs(model.y - check.mean)[:, varies] / check.scale[:, varies]
+    scores = np.abs(y - check.mean)[:, varies] / check.scale[:, varies]
     count = len(scores)
     # A new score exceeds the k-th smallest of n with chance 1 − k / (n + 1), whatever their distribution.
-    level = min(0.95, count / (count + 1))
-    tail = np.quantile(scores, level, axis=0, method="weibull") / stdtrit(check.dof, (1 + level) / 2)
+    # Aiming at 97% allows for the luck of few runs, and for the kernel's having been chosen on all of them.
+    level = min(0.97, count / (count + 1))
+    tail = np.quantile(scores, level, axis=0, method="weibull") / stdtrit(check.dof, (1 + min(level, 0.95)) / 2)
     # Few runs are weak evidence for narrowing, and errors that are mostly noise say nothing of the mean's.
     evidence = 1 - np.mean((model.noise[varies] / check.sd[:, varies]) ** 2, axis=0)
     evidence *= np.where(tail < 1, count / (count + 50), 1)

@@ -10,7 +10,8 @@ import numpy as np
 import calibra
 from calibra import Array, Indices
 from calibra_gp.draws import Sampler
-from calibra_gp.process import Process
+from calibra_gp.emulator import StudentT
+from calibra_gp.process import Process, least_nugget
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,10 @@ class Structure:
 class FittedProcess(calibra.FittedEmulator):
     """What `StudentT.fit` gives."""
 
+    emulator: StudentT
+
     def __init__(
-        self, emulator: calibra.Emulator, x: Array, y: Array, context: calibra.FitContext, structure: Structure
+        self, emulator: StudentT, x: Array, y: Array, context: calibra.FitContext, structure: Structure
     ) -> None:
         super().__init__(emulator, x, y, context)
         self.structure, self.parts = structure, structure.parts
@@ -125,12 +128,14 @@ class FittedProcess(calibra.FittedEmulator):
 
     @property
     def jitter(self) -> float:
-        """What was added to the correlations' diagonal to factorise them, beyond the nugget."""
-        return max(part.process.jitter for part in self.parts)
+        """The most that was added to the diagonal of the correlations only so that they could be factorised."""
+        floor = least_nugget(len(self.structure.used)) if self.emulator.nugget is None else 0.0
+        return floor + max(part.process.jitter for part in self.parts)
 
     @property
     def hyperparameters(self) -> Array:
-        return self.structure.theta + np.append(np.log(self.structure.inputs.size), 0)
+        """(d + 1,) the log length-scales, in the units of x, and the log nugget that suit all outputs together."""
+        return np.asarray(self.structure.theta + np.append(np.log(self.structure.inputs.size), 0))
 
     def cross_validate(self) -> calibra.Prediction:
         used = self.structure.used

@@ -63,7 +63,7 @@ class Process:
         self._place(x)
         self.factor, self.jitter = _factorise(self._own_correlations(), hyper.nugget)
         self._whiten_trend()
-        self.dof = len(x) - self.q.shape[1]
+        self.dof = max(len(x) - self.q.shape[1], 1)
         self.whitened, self.alpha, self.beta = self.solve(y)
         self.variance: Array = np.einsum("ij,ij->j", self.whitened, self.whitened) / self.dof
 

@@ -146,7 +146,7 @@ def criterion_for(
     """The criterion of outputs y of about unit size, less those that the trend alone explains."""
     basis = trend.basis(x)
     left = y - basis @ (basis.T @ y) if trend.degree else y
-    weights = weights * (np.abs(left).max(0) > 1e-11)
+    weights = weights * (np.ptp(left, axis=0) > 1e-11)
     if np.count_nonzero(weights) > MOST_OUTPUTS:
         shares = (np.arange(MOST_OUTPUTS) + 0.5) / MOST_OUTPUTS
         chosen = np.searchsorted(np.cumsum(weights) / weights.sum(), shares)
@@ -162,7 +162,8 @@ def search(criterion: Criterion, start: Array | None, context: calibra.FitContex
     median = math.log(criterion.settings.length_scale.median)
 
     def even(length: float, nugget: float) -> Array:
-        return np.clip(np.append(np.full(dimensions, length), math.log(nugget)), *criterion.bounds.T)
+        low, high = criterion.bounds.T
+        return np.asarray(np.clip(np.append(np.full(dimensions, length), math.log(nugget)), low, high))
 
     def some(size: int) -> Indices:
         return np.random.default_rng(context.seed).permutation(count)[:size] if size < count else np.arange(count)
