@@ -80,7 +80,7 @@ class JakStat(calibra.Simulator):
         return {"parameters": parameters, **data}
 
     def check(self, inputs: Collection[str], varying: Collection[str]) -> None:
-        for name in sorted(set(varying) - set(_PRIORS)):
+        for name in sorted(set(inputs) - set(_PRIORS)):
             raise calibra.InputError(f"jak-stat has no parameter {name}. {calibra.suggest(name, _PRIORS)}")
 
     def prepare(self) -> None:

@@ -100,6 +100,7 @@ class Grid:
 
 
 @lru_cache(maxsize=32)
-def grid_for(kernel: Kernel, predictive: bool, count: int, start: float, end: float, times: bytes) -> Grid:
-    """The grid for these output times, given as an array's bytes so that the grid can be kept."""
-    return Grid(kernel, predictive, count, start, end, np.frombuffer(times))
+def grid_for(kernel: Kernel, predictive: bool, count: int, times: bytes) -> Grid:
+    """The grid from the first output time to the last. They come as an array's bytes, so that it can be kept."""
+    wanted = np.frombuffer(times)
+    return Grid(kernel, predictive, count, float(wanted[0]), float(wanted[-1]), wanted)
