@@ -49,7 +49,7 @@ class Stepper:
         change = np.array(reactions(u, self._lesion, rates))
         drift = self._inflow @ ((self._between @ u[1]) * (self._gradient @ u[2]))
         change[1] += drift + drift.T  # The fields are symmetric about the diagonal.
-        return self._to_modes @ change @ self._to_modes_t
+        return np.asarray(self._to_modes @ change @ self._to_modes_t)
 
     def advance(self, fields: Array, rates: tuple[float, ...], steps: list[float]) -> Array:
         """The fields after these steps."""
@@ -63,7 +63,7 @@ class Stepper:
             modes = fade * modes + whole1 * first
             fourth = self._forcing(modes + whole2 * third, rates) - first
             modes += middle * (second + third) + last * fourth
-        return self._to_nodes @ modes @ self._to_nodes_t
+        return np.asarray(self._to_nodes @ modes @ self._to_nodes_t)
 
 
 stepper_for = lru_cache(maxsize=8)(Stepper)

@@ -30,9 +30,9 @@ class RenalFibrosis(calibra.Simulator):
 
     scheme: Literal["exponential", "euler"] = "exponential"
     """The time stepping. Forward Euler is the published scheme, and far slower."""
-    cells: int | None = Field(None, ge=2, le=400)
+    cells: int | None = Field(default=None, ge=2, le=400)
     """Equal cells from the centre to the edge. Without it: a mesh fitted to the lesion, or 20 cells for Euler."""
-    step: float | None = Field(None, ge=1e-6, le=_LONGEST_STEP)
+    step: float | None = Field(default=None, ge=1e-6, le=_LONGEST_STEP)
     """The longest step, in days. Without it: 10, or less for unusually high rates; for Euler, 0.9 of its limit."""
 
     @model_validator(mode="after")
@@ -113,7 +113,7 @@ class RenalFibrosis(calibra.Simulator):
 
         count = math.ceil(days / (self.step or 0.9 * self._euler_limit))
         by_cell = np.moveaxis(fields, 0, -1).copy()
-        after = advance(by_cell, mesh.lesion, rates, float(mesh.weights[0]), days / max(count, 1), count)
+        after: Array = advance(by_cell, mesh.lesion, rates, float(mesh.weights[0]), days / max(count, 1), count)
         return np.moveaxis(after, -1, 0)
 
 

@@ -43,7 +43,7 @@ class JakStat(calibra.Simulator):
     """A table of the active Epo receptor, with the columns time (minutes) and value."""
     swameye: str | None = None
     """The address or path of the published measurements, which then give both the forcing and the study's data."""
-    grid_points: int = Field(1001, ge=11, le=1_000_001)
+    grid_points: int = Field(default=1001, ge=11, le=1_000_001)
     """The solver's knots in 60 minutes. Fewer than the default cannot follow the fastest likely k2."""
 
     # Read once, so that workers need neither the file nor the network. Bytes can be a cache's key.

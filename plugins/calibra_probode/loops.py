@@ -7,7 +7,7 @@ installation, whatever the equations, and a call spends no time on typing a func
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import njit, types
 from numba.extending import intrinsic
 
@@ -118,7 +118,7 @@ def _sweep(
                 innovation -= lower[n, k] * d[n + k] * z[n + k, c]
             z[n + m, c] = innovation * weight
             prefix[n + 1, c] = prefix[n, c] + settled[n] * z[n, c]
-    return count
+    return len(lower)
 
 
 def _read(

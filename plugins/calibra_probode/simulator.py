@@ -46,7 +46,7 @@ class ProbabilisticOde(calibra.Simulator, Solver):
     """history(t, p), the state before the start. Without it: the initial state."""
     observe: Function | None = None
     """observe(states, p) gives further outputs by name, from the states' series by name."""
-    output_points: int = Field(101, ge=2, le=100_001)
+    output_points: int = Field(default=101, ge=2, le=100_001)
     """How many evenly spaced times are returned if there are no data."""
 
     @model_validator(mode="after")
@@ -70,7 +70,7 @@ class ProbabilisticOde(calibra.Simulator, Solver):
                 raise calibra.InputError(f"there is no parameter {name}. {calibra.suggest(name, inputs)}")
 
     def prepare(self) -> None:
-        import calibra_probode.equations  # noqa: F401
+        Solver(grid_points=3).solve(lambda t, u, p: 0.0, 0, [0, 1], draws=1)
 
     def simulate(self, parameters: calibra.Parameters, context: calibra.RunContext) -> calibra.Outputs:
         start, end = self.span

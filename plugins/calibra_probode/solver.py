@@ -53,7 +53,7 @@ class Solution:
 class Solver(calibra.Settings):
     """The sequential probabilistic solver of Chkrebtii, Campbell, Calderhead and Girolami (2016)."""
 
-    grid_points: int | None = Field(None, ge=3, le=2_000_001)
+    grid_points: int | None = Field(default=None, ge=3, le=2_000_001)
     """The grid's size. Without it, the step is halved until `tolerance` is met, or at most to 256,000 steps."""
     tolerance: PositiveFloat = 1e-3
     """The error to aim for without `grid_points`, as a share of each state's largest size."""
@@ -61,7 +61,7 @@ class Solver(calibra.Settings):
     """The prior covariance of the derivative."""
     interrogation: Literal["exact", "predictive"] = "exact"
     """Whether a slope is read without error, or with an error as large as its own predictive sd."""
-    lengthscale: float | None = Field(None, gt=0, le=100)
+    lengthscale: float | None = Field(default=None, gt=0, le=100)
     """The kernel's lengthscale, in steps. Without it: 0.5 for exact interrogation, and 8 for predictive."""
     precision: PositiveFloat | tuple[PositiveFloat, ...] = 1.0
     """The prior precision: one for all states, or one for each. The raw spread goes as its inverse root."""
