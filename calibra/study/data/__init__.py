@@ -1,39 +1,94 @@
 """The measurements: the study's [data] table, and reading it."""
 
-import csv
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
 
-import numpy as np
+from pydantic import Field, field_validator, model_validator
 
-from calibra.interfaces.observations import Cell, Observations
-from calibra.interfaces.settings import Settings, StudyFile
+from calibra.interfaces.observations import Observations
+from calibra.interfaces.settings import Settings, StudyFile, refuse
+from calibra.interfaces.table import Table, read_table
+from calibra.interfaces.table.table import tidy
+from calibra.study.data.layout import KEYWORDS, find_layout
+from calibra.study.data.values import read_observations
 
 
 class Data(Settings):
     """Where the measurements are."""
 
-    file: StudyFile
-    """Columns output (or observable) and value; optionally time, condition, sd and group."""
+    file: StudyFile | None = None
+    """CSV, TSV or xlsx. Columns output and value, or one for each output; optionally time, condition, sd, group."""
+    table: list[list[str | float]] | dict[str, list[str | float]] | None = Field(None, repr=False)
+    """In place of a file: columns by name, rows below a header, or from Python a pandas DataFrame."""
+    sheet: str | None = None
+    """The workbook's sheet, if several hold a table."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, if the file's numbers leave it open."""
+    columns: dict[str, str] = {}
+    """New names for columns, such as { "Age" = "time", "Weight (g)" = "mass" }."""
+    ignore: list[str] = []
+    """Columns to leave out."""
+    output: str | None = None
+    """The output that every value measures, if the table does not name it."""
     interpolate: bool = False
     """Whether to interpolate linearly to an observed time that the simulator does not return."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, given: Any) -> Any:
+        if isinstance(given, str | Path):
+            return {"file": given}
+        return {"table": given} if hasattr(given, "reset_index") else given
+
+    @field_validator("table", mode="before")
+    @classmethod
+    def _as_rows(cls, given: Any) -> Any:
+        """A copy in plain values, so that the study stays frozen and can be stored."""
+        if hasattr(given, "reset_index"):
+            given = _frame_rows(given)
+        elif isinstance(given, Mapping):
+            try:
+                given = [list(given), *zip(*given.values(), strict=True)]
+            except (TypeError, ValueError):
+                raise ValueError("needs a list for each column, all of one length") from None
+        if not isinstance(given, list) or not all(isinstance(row, list | tuple) for row in given):
+            return given
+        rows: list[list[str | float]] = [[] for _ in given]
+        for number, entries in tidy(given):
+            rows[number - 1] = [str(each) if each in (float("inf"), -float("inf")) else each for each in entries]
+        return rows
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.file is None and self.table is None:
+            refuse("file", because='is missing. Add file = "observations.csv".')
+        if self.file is not None and self.table is not None:
+            refuse("table", because="stands in place of a file. Remove one of the two.")
+        return self
+
     def read(self, conditions: Collection[str]) -> Observations:
         """The observations of a study with these conditions."""
-        with self.file.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
-        return Observations(
-            cell=tuple(
-                Cell(
-                    row.get("output") or row["observable"],
-                    row.get("condition"),
-                    float(row["time"]) if row.get("time") else None,
-                )
-                for row in rows
-            ),
-            value=np.array([float(row["value"]) for row in rows]),
-            sd=np.array([float(row.get("sd") or "nan") for row in rows]),
-            group=tuple(row.get("group") for row in rows),
-            censored=np.zeros(len(rows), dtype=np.intp),
-            row=np.arange(len(rows)) + 2,
-            source=self.file.name,
-        )
+        if self.file is None:
+            table = Table("the data table", tidy(self.table or ()), decimal=self.decimal)
+        else:
+            expected = [*KEYWORDS, *self.columns]
+            table = read_table(self.file, expected, sheet=self.sheet, decimal=self.decimal)
+        layout = find_layout(table, conditions, renamed=self.columns, ignored=self.ignore, output=self.output)
+        return read_observations(table, layout, conditions)
+
+
+def _frame_rows(frame: Any) -> list[list[Any]]:
+    if frame.ndim == 1:
+        frame = frame.to_frame()
+    if frame.columns.nlevels > 1:
+        raise ValueError("has several rows of column names. Keep one, or reshape the frame with stack or melt")
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    names = [str(name) for name in frame.columns]
+    # pandas numbers the repeats of a name as it reads them: size, size.1.
+    stems = [name.rpartition(".") for name in names]
+    names = [
+        stem if end.isdigit() and stem in names and not stem.isdigit() else stem + dot + end for stem, dot, end in stems
+    ]
+    return [names, *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]

@@ -1,0 +1,123 @@
+"""Reading a table from delimited text or from a workbook."""
+
+import csv
+import io
+import warnings
+import zipfile
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from calibra.interfaces.table.numerals import Mark, is_number
+from calibra.interfaces.table.table import HEADER_DEPTH, Row, Table, header_score, tidy
+from calibra.interfaces.values import InputError, suggest
+
+LARGEST_FILE = 30_000_000
+"""In bytes; for a workbook, unpacked."""
+
+
+def read_table(
+    path: Path, names: Collection[str] = (), *, sheet: str | None = None, decimal: Mark | None = None
+) -> Table:
+    """The table in a CSV, TSV or xlsx file. `names` are columns to expect: they tell the header from titles."""
+    source, suffix = path.name, path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise InputError(f"{source}: {suffix} files cannot be read. Save it as .xlsx, or as CSV UTF-8.")
+    try:
+        _check_size(source, path.stat().st_size)
+        if suffix in (".xlsx", ".xlsm"):
+            source, rows = _read_workbook(path, names, sheet)
+            separator = ""
+        elif sheet is None:
+            separator, rows = _read_text(path, names)
+        else:
+            raise InputError(f"{source} is not a workbook, so it has no sheet {sheet}. Remove the key sheet.")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path, and close any program that holds it.") from None
+    return Table(source, rows, header=_header(rows, names)[1], separator=separator, decimal=decimal)
+
+
+def _check_size(source: str, size: int) -> None:
+    if size > LARGEST_FILE:
+        raise InputError(
+            f"{source} holds {size / 1e6:.0f} MB, and the limit is {LARGEST_FILE / 1e6:.0f} MB. "
+            "Keep only the sheets, columns and rows that the study needs."
+        )
+
+
+def _header(rows: Sequence[Row], names: Collection[str]) -> tuple[tuple[int, int], int]:
+    """The score and position of the first row that is most like a header."""
+    scores = [header_score(entries, names) for _, entries in rows[:HEADER_DEPTH]]
+    best = max(scores, default=(0, 0))
+    position = scores.index(best) if scores else 0
+    # A row of values is never a title, however wordy the rows below it are.
+    for above, (_, entries) in enumerate(rows[1:position]):
+        if not best[0] and sum(map(is_number, entries)) > 1:
+            return _header(rows[: above + 1], names)
+    return best, position
+
+
+def _read_text(path: Path, names: Collection[str]) -> tuple[str, list[Row]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name}: this is not UTF-8 text. Save it as CSV UTF-8, or as .xlsx.") from None
+
+    def records(separator: str, content: str) -> Iterator[list[str]]:
+        return csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
+
+    def score(separator: str) -> tuple[int, int]:
+        # A shorter start than the longest field that the reader takes, since a wrong separator joins fields.
+        return _header(tidy(islice(records(separator, text[:100_000]), HEADER_DEPTH)), names)[0]
+
+    separator = max("\t;,", key=score)  # With one column the tab wins, and commas are left to the numbers.
+    try:
+        rows = tidy(records(separator, text))
+    except csv.Error as error:
+        raise InputError(f"{path.name}: {error}. Check that it is a table, and that its quotes are closed.") from None
+    if text.count('"') % 2 and rows and any("\n" in str(entry) for entry in rows[-1][1]):
+        raise InputError(f"{path.name}, row {rows[-1][0]}: a quote opens and never closes. Close or remove it.")
+    return separator, rows
+
+
+def _read_workbook(path: Path, names: Collection[str], chosen: str | None) -> tuple[str, list[Row]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_size(f"{path.name}, unpacked,", sum(part.file_size for part in archive.infolist()))
+        sheets = _sheets(path, chosen)
+    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError, TypeError):
+        raise InputError(
+            f"{path.name}: this is not a readable workbook. Save it again as .xlsx, with no password."
+        ) from None
+    filled = [name for name, rows in sheets.items() if any(is_number(each) for _, row in rows for each in row)]
+    tables = [name for name in filled if _header(sheets[name], names)[0][0]] or filled or list(sheets)
+    if len(tables) > 1:
+        raise InputError(
+            f"{path.name}: the table could be on any of the sheets {', '.join(tables)}. "
+            f'Keep one, or, for measurements, set sheet = "{tables[0]}" under [data].'
+        )
+    return f"{path.name}, sheet {tables[0]}", sheets[tables[0]]
+
+
+def _sheets(path: Path, chosen: str | None) -> dict[str, list[Row]]:
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:  # The warnings are about formatting.
+        results, formulas = (openpyxl.load_workbook(file, read_only=True, data_only=only) for only in (True, False))
+        if chosen is not None and chosen not in results.sheetnames:
+            raise InputError(f"{path.name}: there is no sheet {chosen}. {suggest(chosen, results.sheetnames)}")
+        wanted = [chosen] if chosen else [sheet.title for sheet in results if sheet.sheet_state == "visible"]
+        return {name: tidy(_cells(results[name], formulas[name])) for name in wanted}
+
+
+def _cells(results: Any, formulas: Any) -> list[list[object]]:
+    """A sheet's values. A formula that no program has computed yet stays as text, lest it pass for a blank."""
+    results.reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
+    formulas.reset_dimensions()
+    # A formula whose result is empty text has the type "str".
+    rows = [["" if cell.data_type == "str" and not cell.value else cell.value for cell in row] for row in results.rows]
+    if any(None in row for row in rows):
+        pairs = zip(rows, formulas.values, strict=True)
+        rows = [[written if cell is None else cell for cell, written in zip(*pair, strict=True)] for pair in pairs]
+    return rows
