@@ -1,0 +1,5 @@
+"""The sensitivity stage: which parameters matter, by Sobol indices of a cross-validated emulator."""
+
+from calibra.stages.sensitivity.stage import run
+
+__all__ = ["run"]

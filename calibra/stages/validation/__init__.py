@@ -1,0 +1,5 @@
+"""The validation stage: how well a fit predicts measurements that it has not seen."""
+
+from calibra.stages.validation.stage import run
+
+__all__ = ["run"]

@@ -1,0 +1,95 @@
+"""Refitting every split on an emulator, and checking that emulator with runs at the refits."""
+
+from functools import partial
+
+import numpy as np
+
+from calibra.interfaces.emulator import FitContext
+from calibra.interfaces.errors import StudyError
+from calibra.interfaces.likelihood import Loss
+from calibra.interfaces.objective import Objective
+from calibra.interfaces.values import Array, Mask
+from calibra.stages.controller import Controller
+from calibra.stages.pool import Pool
+from calibra.stages.validation.refit import LocalModel, Split, spread_out
+from calibra.store.document import Document
+from calibra.study.splits import hold_out
+from calibra.study.stages import Validation
+
+TOLERANCE = 0.02
+"""The emulator's error that passes, as half the sum of its squares in units of the measurements' noise."""
+
+
+def _error(loss: Loss, nuisance: Array, model: LocalModel, runs: Pool) -> float:
+    """The mean error at fresh runs, beyond what rounding and the simulator's own noise explain."""
+    errors = model.mean(runs.x) - runs.y
+    errors[np.abs(errors) <= 1e-6 * np.abs(runs.y)] = 0
+    sizes = [loss.curvature(y, nuisance, error[:, None]).item() for y, error in zip(runs.y, errors, strict=True)]
+    chance = loss.curvature(runs.y[0], nuisance, np.diag(model.fitted.noise)).trace()
+    return max(float(np.mean(sizes) - chance * (1.5 + 3 * np.sqrt(2 / runs.y.size))) / 2, 0)
+
+
+def _clear_of_failures(model: LocalModel, x: Array, pool: Pool) -> Array:
+    """x (d,), or a point on the way to the full fit whose nearest run did not fail."""
+    for _ in range(10):
+        if not pool.failed[np.linalg.norm((pool.x - x) / model.size, axis=1).argmin()]:
+            break
+        x = (x + model.centre) / 2
+    return x
+
+
+def _root_mean_square(residuals: Array, among: Mask) -> Array:
+    return np.asarray(np.sqrt(np.mean(residuals**2, axis=-1, where=among)))
+
+
+def run(controller: Controller, settings: Validation) -> Document:
+    space, loss, study, fit = controller.space, controller.loss, controller.study, controller.result("fit")
+    assert fit is not None  # The study refuses a validation without one.
+    budget = 10 * len(space) + 10 if settings.max_runs is None else settings.max_runs
+    controller.begin(budget)
+    objective, noisy = Objective(space, loss), controller.noisy
+    best = space.encode(np.array([fit.attributes["parameters"][name] for name in space.names], dtype=float))
+    nuisance = loss.profile(fit["y"])
+    held = hold_out(loss.observations, settings.hold_out, settings.splits, controller.rng("splits"))
+    splits = [Split(objective, study.likelihood, each) for each in held]
+    weights = loss.slope(fit["y"], nuisance)[1]
+
+    error, passed, checks = None, False, 0
+    while True:
+        pool = controller.pool()
+        if len(pool.usable) < 2:
+            raise StudyError("validation: the fit left fewer than 2 successful runs. Raise fit.max_runs.")
+        context = FitContext(controller.seed("emulator"), noisy, quick=True, trend="linear")
+        model = LocalModel.near(study.emulator, objective, pool.usable, best, context, weights)
+        optima = space.snap(np.array([_clear_of_failures(model, each.refit(model, best), pool) for each in splits]))
+        # The refits that lie farthest from any run are those that the emulator is likeliest to get wrong.
+        known = model.fitted.x[: 0 if noisy else None]
+        untried = optima[spread_out(model.scaled(optima), known, max(len(space), 3))]
+        passed |= not len(untried)
+        if passed or controller.spent >= budget:
+            break
+        checks += 1
+        fresh = controller.evaluate(f"check {checks}", partial(np.copy, untried[: budget - controller.spent]))
+        if len(fresh.usable):
+            error = _error(loss, nuisance, model, fresh.usable)
+            passed = error <= TOLERANCE and not fresh.failed.any()
+
+    measured = loss.observations.censored == 0
+    residuals = np.array([each.residuals(y) for each, y in zip(splits, model.mean(optima), strict=True)])
+    attributes = {
+        "rmse": float(_root_mean_square(loss.residuals(fit["y"], nuisance), measured)),
+        "runs": controller.spent,
+        "verified": passed,
+        "emulator_error": error,
+    }
+    arrays = {
+        "held_out_rmse": (("split",), _root_mean_square(residuals, held)),
+        "in_sample_rmse": (("split",), _root_mean_square(residuals, measured & ~held)),
+        "held_out": (("split", "observation"), held),
+        "residual": (("split", "observation"), residuals),
+        "output": (("observation",), np.array([cell.output for cell in loss.observations.cell])),
+        "measured": (("observation",), measured),
+        "parameter": (("parameter",), np.array(space.names)),
+        "refit": (("split", "parameter"), space.decode(optima)),
+    }
+    return Document(attributes, arrays)
