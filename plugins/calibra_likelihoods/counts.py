@@ -148,7 +148,7 @@ class NegativeBinomialLoss(PoissonLoss):
         starts = np.stack([moments, np.maximum(moments, 1)])
         found = levels.minimise(derivative, starts, self._counts / 3)
         first, second = levels.sum(self._costs(mean, levels.at(found)))
-        return np.where(first <= second, found[0], found[1])
+        return np.asarray(np.where(first <= second, found[0], found[1]))
 
     def check_noise(self, parameters: int) -> None:
         for name, count in zip(self.nuisance.names, self._counts, strict=True):

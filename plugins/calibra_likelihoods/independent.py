@@ -116,7 +116,7 @@ class IndependentLoss(ContinuousLoss):
 
         def derivative(levels: Array) -> Array:
             t = scaled / levels
-            return self.exact - self._pull(t)[0] * t
+            return np.asarray(self.exact - self._pull(t)[0] * t)
 
         return self.noise.minimise(derivative, root_mean_square, 1.5 * self._counts)
 

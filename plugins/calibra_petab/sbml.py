@@ -1,0 +1,175 @@
+"""An SBML model, rewritten so that a run can set any initial value without compiling it again.
+
+Each initial assignment becomes a rule for a helper parameter. A run then copies each helper to its
+target, in an order that respects their dependencies, unless the run's inputs set that target.
+Events that can fire at time 0 wait until just after it, since the solver would fire them before the copying.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from calibra import InputError, file_fingerprint
+
+_HELPER = "calibra_initial_"
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """What a problem and a solver need to know about a model. Names are SBML identifiers."""
+
+    text: str
+    digest: str
+    selectors: dict[str, str]
+    """The solver's name for each quantity that a formula may use."""
+    settable: frozenset[str]
+    dynamic: frozenset[str]
+    """All quantities but the parameters that the model itself neither reads nor changes."""
+    constants: dict[str, float]
+    """The parameters and compartments that simply have a value."""
+    states: tuple[str, ...]
+    """What pre-equilibration hands on."""
+    compartments: tuple[str, ...]
+    first_time: float
+    """When to read what is observed at time 0."""
+    starts: dict[str, tuple[str, str | float] | None]
+    """In the order in which to set them: each quantity's selector and its helper or value, if it needs setting."""
+
+
+def read_model(path: Path) -> Model:
+    """The model in an SBML file."""
+    import libsbml
+
+    document = libsbml.readSBMLFromFile(str(path))
+    for error in map(document.getError, range(document.getNumErrors())):
+        if error.isFatal() or error.isXML() or document.getModel() is None:
+            reason = error.getShortMessage()
+            raise InputError(
+                f"{path.name}, line {error.getLine()}: this is not valid SBML ({reason}). Export it again."
+            )
+    model = document.getModel()
+    if model is None:
+        raise InputError(f"{path.name}: there is no model in it. Export it again as SBML.")
+    for feature in _unsupported(document):
+        raise InputError(f"{path.name}: {feature} is not supported. Rewrite the model without it.")
+
+    selectors = {each.getId(): each.getId() for each in (*model.parameters, *model.compartments, *model.species)}
+    selectors |= {each.getId(): f"[{each.getId()}]" for each in model.species if not _is_amount(each)}
+    ruled = {rule.getVariable(): _names(rule.getMath()) for rule in model.rules if rule.isAssignment()}
+    settable = selectors.keys() - ruled.keys()
+    changed = {rule.getVariable() for rule in model.rules}
+    changed |= {each.getVariable() for event in model.events for each in event.getListOfEventAssignments()}
+    assigned = {each.getSymbol() for each in model.getListOfInitialAssignments() if each.isSetMath()}
+    for name in sorted(assigned - selectors.keys()):
+        raise InputError(
+            f"{path.name}: an initial assignment to the stoichiometry {name} is not supported. Use a number."
+        )
+    used = {name for math in _all_math(model) for name in _names(math)} | changed | assigned
+    used |= {each.getConversionFactor() for each in (model, *model.species)}
+    idle = {each.getId() for each in model.parameters} - used
+    values = {each.getId(): each.getValue() for each in model.parameters if each.isSetValue()}
+    values |= {each.getId(): each.getSize() for each in model.compartments if each.isSetSize()}
+    species = {each.getId() for each in model.species}
+    try:
+        starts = _rewrite_starts(model, selectors, ruled)
+    except CycleError as error:
+        raise InputError(
+            f"{path.name}: the initial values of {', '.join(error.args[1])} form a loop. Break it."
+        ) from None
+    selectors |= {each.getId(): each.getId() for each in model.reactions}
+    triggers = [event.getTrigger() for event in model.events if event.isSetTrigger()]
+    eager = [trigger for trigger in triggers if trigger.isSetMath() and not trigger.getInitialValue()]
+    for trigger in eager:
+        waiting = libsbml.ASTNode(libsbml.AST_LOGICAL_AND)
+        waiting.addChild(libsbml.parseL3Formula("time > 0"))
+        waiting.addChild(trigger.getMath().deepCopy())
+        trigger.setMath(waiting)
+    return Model(
+        text=libsbml.writeSBMLToString(document),
+        digest=file_fingerprint(path),
+        selectors=selectors | {"time": "time"},
+        settable=frozenset(settable),
+        dynamic=frozenset(selectors.keys() - idle) | {"time"},
+        constants={name: value for name, value in values.items() if name not in changed | assigned},
+        states=tuple(sorted(settable & (changed | species))),
+        compartments=tuple(each.getId() for each in model.compartments),
+        first_time=1e-100 if eager else 0.0,
+        starts={name: start for name, start in starts.items() if name in settable},
+    )
+
+
+def _is_amount(species: Any) -> bool:
+    compartment = species.getModel().getCompartment(species.getCompartment())
+    return bool(species.getHasOnlySubstanceUnits() or (compartment and compartment.getSpatialDimensionsAsDouble() == 0))
+
+
+def _unsupported(document: Any) -> Iterator[str]:
+    import libsbml
+
+    model = document.getModel()
+    for package in ("comp", "fbc", "qual", "multi", "spatial", "arrays", "distrib"):
+        if document.isPackageEnabled(package) and (package != "comp" or model.getPlugin("comp").getNumSubmodels()):
+            yield f"the SBML package {package}"
+    yield from ("an algebraic rule" for rule in model.rules if rule.isAlgebraic())
+    yield from (f"the fast reaction {each.getId()}" for each in model.reactions if each.getFast())
+    for math in _all_math(model):
+        yield from ("the function delay" for node in _nodes(math) if node.getType() == libsbml.AST_FUNCTION_DELAY)
+
+
+def _all_math(model: Any) -> Iterator[Any]:
+    for element in model.getListOfAllElements():
+        if hasattr(element, "getMath") and element.isSetMath():
+            yield element.getMath()
+
+
+def _nodes(math: Any) -> list[Any]:
+    nodes = [] if math is None else [math]
+    for node in nodes:
+        nodes.extend(map(node.getChild, range(node.getNumChildren())))
+    return nodes
+
+
+def _names(math: Any) -> set[str]:
+    return {node.getName() for node in _nodes(math) if node.isName()}
+
+
+def _rewrite_starts(
+    model: Any, selectors: dict[str, str], ruled: dict[str, set[str]]
+) -> dict[str, tuple[str, str | float] | None]:
+    needs = {name: set(ruled.get(name, ())) for name in selectors}
+    needs |= {
+        each.getId(): _names(each.getKineticLaw().getMath()) for each in model.reactions if each.isSetKineticLaw()
+    }
+    starts: dict[str, tuple[str, str | float]] = {}
+    for species in model.species:
+        name = species.getId()
+        if species.isSetInitialConcentration() or not _is_amount(species):
+            needs[name].add(species.getCompartment())
+        if species.isSetInitialConcentration():  # It holds whatever size the compartment is given.
+            starts[name] = f"[{name}]", species.getInitialConcentration()
+        elif species.isSetInitialAmount():
+            starts[name] = name, species.getInitialAmount()
+        elif name not in ruled:
+            species.setInitialAmount(0)
+    while model.getNumInitialAssignments():
+        assignment = model.removeInitialAssignment(0)
+        name = assignment.getSymbol()
+        if assignment.isSetMath():
+            helper, rule = model.createParameter(), model.createAssignmentRule()
+            helper.setId(_HELPER + name)
+            helper.setConstant(False)
+            rule.setVariable(_HELPER + name)
+            rule.setMath(assignment.getMath())
+            needs[name] |= _names(assignment.getMath())
+            starts[name] = selectors[name], _HELPER + name
+    # The solver wants a value for everything, even for what each run will set.
+    for parameter in model.parameters:
+        if not parameter.isSetValue() and parameter.getId() not in ruled:
+            parameter.setValue(0 if model.getRateRule(parameter.getId()) else float("nan"))
+    for compartment in model.compartments:
+        if not compartment.isSetSize() and compartment.getId() not in ruled:
+            compartment.setSize(1)
+    order = TopologicalSorter({name: sorted(others) for name, others in needs.items()}).static_order()
+    return {name: starts.get(name) for name in order}

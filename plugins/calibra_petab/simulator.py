@@ -1,0 +1,114 @@
+"""The simulator of a PEtab problem."""
+
+import functools
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import PositiveFloat, PrivateAttr, model_validator
+
+import calibra
+from calibra import Array, InputError, Outputs, Parameters, RunContext, StudyFile
+from calibra_petab.formulas import evaluate, symbols
+from calibra_petab.problem import BEFORE, SETTLE_AFTER, SETTLE_BEFORE, STEADY, Problem, load_problem
+from calibra_petab.solver import Solver
+
+
+class PetabSimulator(calibra.Simulator):
+    """A PEtab problem with an SBML model. It supplies the parameters, conditions, data and likelihood."""
+
+    version: ClassVar[str] = "1"
+
+    problem: StudyFile
+    """The problem's YAML file."""
+    use_nominal_values: bool = True
+    """Whether the nominal values of estimated parameters are their defaults, where a fit starts."""
+    relative_tolerance: PositiveFloat = 1e-8
+    """The integrator's relative tolerance."""
+    absolute_tolerance: PositiveFloat = 1e-12
+    """The integrator's absolute tolerance."""
+
+    _problem: Problem = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _load(self) -> Self:
+        self._problem = load_problem(self.problem)
+        return self
+
+    def defaults(self) -> dict[str, Any]:
+        problem = self._problem
+        rows = [[*each.cell, each.value] for each in problem.measurements]
+        dropped = () if self.use_nominal_values else ("default",)
+        return {
+            "parameters": {
+                name: {key: each[key] for key in each if key not in dropped} if isinstance(each, dict) else each
+                for name, each in problem.parameters.items()
+            },
+            "conditions": problem.conditions,
+            "data": {"table": [["output", "condition", "time", "value"], *rows]},
+            "likelihood": {"plugin": "petab", "problem": self.problem},
+        }
+
+    def check(self, inputs: Collection[str], varying: Collection[str]) -> None:
+        problem = self._problem
+        known = {SETTLE_BEFORE, SETTLE_AFTER, *problem.parameters, *symbols(*problem.outputs.values())}
+        known |= problem.model.settable & problem.model.dynamic
+        for name in inputs:
+            if name in problem.nuisance:
+                raise InputError(f"{name} belongs to the likelihood. Change it in the problem's parameter table.")
+            if name.removeprefix(BEFORE) not in known:
+                raise InputError(f"the model has no use for {name}. {calibra.suggest(name, sorted(known))}")
+
+    def fingerprint(self) -> dict[str, str]:
+        formulas = {name: each for name, each in self._problem.outputs.items() if each != name}
+        return {
+            "plugin": "petab",
+            "version": self.version,
+            "SBML model": self._problem.model.digest,
+            "tolerances": f"{self.relative_tolerance:g}, {self.absolute_tolerance:g}",
+            **{
+                f"formula of {name}": hashlib.sha256(repr(each).encode()).hexdigest()[:16]
+                for name, each in formulas.items()
+            },
+        }
+
+    def prepare(self) -> None:
+        self._solver()
+
+    def _solver(self) -> Solver:
+        return _compiled(self._problem.model, self.relative_tolerance, self.absolute_tolerance)
+
+    def simulate(self, parameters: Parameters, context: RunContext) -> Outputs:
+        problem, solver = self._problem, self._solver()
+        values = dict(parameters)
+        if values.get(SETTLE_BEFORE):
+            own = problem.conditions.get(context.condition or "", {})
+            shared = {name: value for name, value in values.items() if name not in own}
+            before = {name.removeprefix(BEFORE): value for name, value in values.items() if name.startswith(BEFORE)}
+            values = solver.equilibrium(tuple((shared | before).items())) | values
+        solver.start(values)
+        times = np.maximum(context.times, problem.model.first_time).tolist()
+        span = times if times[:1] == [0] else [0.0, *times]
+        outputs: dict[str, Array] = {}
+        if times:
+            course = solver.course(problem.quantities, span)[-len(times) :]
+            outputs = {"time": context.times, **self._evaluate(values, course)}
+        if values.get(SETTLE_AFTER):
+            solver.settle(span[-1] if times else 0.0)
+            outputs |= {
+                name + STEADY: each for name, each in self._evaluate(values, solver.read(problem.quantities)).items()
+            }
+        return outputs
+
+    def _evaluate(self, inputs: Parameters, quantities: Array) -> dict[str, Array]:
+        problem = self._problem
+        # A condition need not set what only the observables of other conditions use.
+        values = defaultdict(lambda: np.nan, inputs) | dict(zip(problem.quantities, quantities.T, strict=True))
+        zero = np.zeros(quantities.shape[:-1])
+        with np.errstate(all="ignore"):
+            return {name: evaluate(formula, values) + zero for name, formula in problem.outputs.items()}
+
+
+_compiled = functools.lru_cache(maxsize=2)(Solver)  # Kept outside the simulator, which is sent between processes.

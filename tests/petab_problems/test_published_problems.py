@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from petab_problems.building import at_nominal
+
+from calibra import read_table
+
+PUBLISHED = {"Boehm_JProteomeRes2014": 138.2220, "Rahman_MBS2016": 21.1535, "Bruno_JExpBot2016": -46.6882}
+
+
+@pytest.mark.parametrize("case", [f"{number:04}" for number in range(1, 21)])
+def test_the_formats_test_suite(outside_data, case):
+    import yaml
+
+    folder = outside_data / "petab" / "test-suite" / case
+    loss, y = at_nominal(folder / f"_{case}.yaml")
+    expected = yaml.safe_load((folder / f"_{case}_solution.yaml").read_text())["llh"]
+    assert -loss.value(y, loss.nuisance.defaults) == pytest.approx(expected, abs=1e-4)
+    simulated = read_table(folder / "_simulations.tsv").numbers("simulation")
+    np.testing.assert_allclose(loss.fitted(y, loss.nuisance.defaults), simulated, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_problems_give_their_nominal_likelihood(outside_data, name):
+    loss, y = at_nominal(outside_data / "petab" / "benchmarks" / name / f"{name}.yaml")
+    assert loss.value(y, loss.nuisance.defaults) == pytest.approx(PUBLISHED[name], abs=1e-4)
+    assert loss.value(y, loss.profile(y)) == pytest.approx(PUBLISHED[name], abs=1e-3)
