@@ -7,10 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from calibra.api import Result, emulate, minimize, open, run
+    from calibra.api.numerics import emulate, minimize
+    from calibra.api.result import Result, open
+    from calibra.api.running import run
     from calibra.interfaces.acquisition import Acquisition
     from calibra.interfaces.emulator import Emulator, FitContext, FittedEmulator, Prediction
+    from calibra.interfaces.errors import StoppedError, StudyError
     from calibra.interfaces.fingerprint import code_fingerprint, file_fingerprint, source_fingerprint
+    from calibra.interfaces.generations import Generations
     from calibra.interfaces.likelihood import Likelihood, Loss
     from calibra.interfaces.objective import Objective
     from calibra.interfaces.observations import Cell, Observations
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     from calibra.interfaces.settings import Plugin, Settings, StudyFile, refuse, study_folder
     from calibra.interfaces.simulator import Outputs, Parameters, RunContext, RunFailedError, Simulator
     from calibra.interfaces.space import Parameter, Space
+    from calibra.interfaces.table import Table, read_table
     from calibra.interfaces.values import Array, Indices, InputError, Mask, State, latin_hypercube, suggest
     from calibra.plugins.choice import AcquisitionChoice, EmulatorChoice, OptimizerChoice
     from calibra.plugins.hooks import hook
@@ -45,6 +50,7 @@ __all__ = [
     "Evaluations",
     "FitContext",
     "FittedEmulator",
+    "Generations",
     "Indices",
     "InputError",
     "Likelihood",
@@ -70,8 +76,11 @@ __all__ = [
     "Simulator",
     "Space",
     "State",
+    "StoppedError",
     "Study",
+    "StudyError",
     "StudyFile",
+    "Table",
     "code_fingerprint",
     "emulate",
     "file_fingerprint",
@@ -80,6 +89,7 @@ __all__ = [
     "load_object",
     "minimize",
     "open",
+    "read_table",
     "refuse",
     "run",
     "source_fingerprint",
@@ -89,6 +99,7 @@ __all__ = [
 
 # Cheapest first, and each before any module that imports its names.
 _HOMES = (
+    "interfaces.errors",
     "interfaces.values",
     "interfaces.settings",
     "interfaces.fingerprint",
@@ -100,11 +111,15 @@ _HOMES = (
     "interfaces.emulator",
     "interfaces.acquisition",
     "interfaces.optimizer",
+    "interfaces.generations",
+    "interfaces.table",
     "plugins.hooks",
     "plugins.sources",
     "plugins.choice",
+    "api.numerics",
     "study.model",
-    "api",
+    "api.result",
+    "api.running",
 )
 
 

@@ -25,6 +25,8 @@ class Parameter(Settings):
     """Whether only whole numbers are allowed."""
     prior: Prior | None = None
     """A density of the value itself, cut to the bounds. Without it: uniform on the scale."""
+    prior_on_scale: bool = False
+    """Whether a fit takes the prior as a density on the parameter's scale. The posterior is the same either way."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -68,6 +70,7 @@ class Space:
         self._start = self._on_scale(self.low - self.integer / 2)
         self._width = self._on_scale(self.high + self.integer / 2) - self._start
         self._priors = [(j, p.prior) for j, p in enumerate(each) if p.prior is not None]
+        self._jacobian_in_fit = np.array([p.prior_on_scale for p in each], dtype=bool) & self.log
 
     @classmethod
     def cube(cls, dimensions: int) -> "Space":
@@ -120,13 +123,14 @@ class Space:
             values = self.decode(x)
             for j, prior in self._priors:
                 terms[..., j] = prior.log_density(values[..., j])
+                if self._jacobian_in_fit[j]:
+                    terms[..., j] += np.log(values[..., j])
         return terms
 
     def log_densities(self, x: Array) -> Array:
         """(..., d): each prior as a log density of `x`, Jacobian included, up to a constant. For sampling."""
         terms = self.log_priors(x)
         for j, _ in self._priors:
-            # An integer's prior is a mass, spread over a slice that narrows on a log scale.
-            if self.log[j]:
+            if self.log[j] and not self._jacobian_in_fit[j]:
                 terms[..., j] += x[..., j] * self._width[j]
         return terms

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from calibra.interfaces.errors import InputError as InputError
+
 Array: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -16,10 +18,6 @@ State: TypeAlias = dict[str, Any]
 
 Map: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 """Applies a pure function to each payload, here or on the workers, and gives the results in order."""
-
-
-class InputError(Exception):
-    """A mistake in what the user gave. The message says where, what was found and what to do."""
 
 
 def serial_map(function: Callable[[Any], Any], payloads: Sequence[Any]) -> list[Any]:

@@ -67,7 +67,7 @@ class Study(Settings):
     """How measurements scatter about the outputs."""
     emulator: EmulatorChoice = Field("student-t", validate_default=True)
     """The emulator of every stage."""
-    execution: Execution = Execution()
+    execution: Execution = Field(default_factory=Execution)
     sample: Sample | None = None
     sensitivity: Sensitivity | None = None
     fit: Fit | None = None
@@ -99,37 +99,36 @@ class Study(Settings):
         if len(self.parameters) > MOST_PARAMETERS:
             refuse("parameters", because=f"there are {len(self.parameters)}; the limit is {MOST_PARAMETERS}.")
         for condition, inputs in self.conditions.items():
+            if not condition.strip():
+                refuse("conditions", because="one has a blank name. Name it.")
             for name, value in inputs.items():
                 if isinstance(value, str) and value not in self.parameters:
                     remedy = suggest(value, self.parameters)
                     refuse("conditions", condition, name, because=f"there is no parameter {value}. {remedy}")
-        sources = [(name, value) for inputs in self.inputs.values() for name, value in inputs.items()]
-        reached = {value for _, value in sources}
+        reached = {value for inputs in self.inputs.values() for value in inputs.values()}
         for name in self.space.names:
             if name not in reached:
                 refuse("parameters", name, because="every condition sets it, so it cannot vary. Remove it here.")
         for stage in self.stages:
             if stage in ("fit", "posterior", "validation") and self.data is None:
                 refuse(stage, because='needs measurements. Add a [data] table with file = "observations.csv".')
-            if not len(self.space):
+            if not len(self.space) and not (stage == "sample" and self.simulator.stochastic):
                 refuse("parameters", because=f"{stage} needs a free one. Add: name = {{ bounds = [low, high] }}")
         if self.validation is not None and self.fit is None:
             refuse("validation", because="checks a fit. Add a [fit] table.")
         try:
-            self.simulator.check({name for name, _ in sources}, self._varying())
+            self._check_simulator()
         except InputError as error:
             refuse("simulator", because=str(error))
         return self
 
-    def _varying(self) -> set[str]:
-        """The inputs through which free parameters reach the simulator."""
-        routed = {value for inputs in self.conditions.values() for value in inputs.values()}
-        return {
-            name
-            for inputs in self.inputs.values()
-            for name, value in inputs.items()
-            if isinstance(value, str) and (name != value or name not in routed)
-        }
+    def _check_simulator(self) -> None:
+        # A parameter that conditions pass on under another name need not be one that the simulator knows.
+        passed_on = {each for own in self.conditions.values() for name, each in own.items() if each != name}
+        named = {name for own in self.conditions.values() for name in own}
+        passed_on -= named | self.simulator.defaults().get("parameters", {}).keys() if passed_on else set()
+        inputs = [(name, each) for own in self.inputs.values() for name, each in own.items() if name not in passed_on]
+        self.simulator.check({name for name, _ in inputs}, {name for name, each in inputs if isinstance(each, str)})
 
     @property
     def stages(self) -> list[str]:

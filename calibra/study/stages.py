@@ -44,7 +44,7 @@ class Fit(Settings):
 class Validation(Settings):
     """Monte Carlo cross-validation: refit on random splits of the data, and predict what was held out."""
 
-    splits: PositiveInt = 30
+    splits: int = Field(30, gt=0, le=10_000)
     """How many splits."""
     hold_out: PositiveFloat = 0.2
     """What each split holds out of each group: a share below 1, or a count."""

@@ -1,0 +1,129 @@
+"""Adding runs that were made elsewhere, from a table in the columns of an export."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from calibra.execution.model import check_outputs, failure, flatten
+from calibra.interfaces.errors import InputError
+from calibra.interfaces.runs import TIME, Label, Outcome
+from calibra.interfaces.simulator import RunFailedError
+from calibra.interfaces.table import Table, read_table
+from calibra.interfaces.values import Array, Mask
+from calibra.report.columns import Heading
+from calibra.stages.opening import count_unused, open_store
+from calibra.stages.pool import Readings
+from calibra.store.table import IMPORTED, Facts, Runs
+from calibra.study.calibration import Calibration
+from calibra.study.loading import load_study
+
+_Columns = dict[Heading, tuple[Array, Mask]]
+
+
+def import_runs(study: Path, file: Path, store: Path) -> tuple[int, int, int]:
+    """Add the file's runs. Gives how many were added, were there already, and the study cannot use."""
+    calibration = Calibration(load_study(study))
+    table = read_table(file, ["run", "status", *calibration.space.names])
+    parameters, outputs = _sort_columns(table, calibration)
+    inputs = _inputs(table, calibration, parameters)
+    outcomes = _outcomes(table, outputs)
+    with open_store(store, calibration, study) as opened:
+        present, first = _signatures(opened.runs, calibration.wiring.labels), opened.next_run
+        new = [(x, each) for x, each in zip(inputs, outcomes, strict=True) if _signature(x, each.values) not in present]
+        rows = []
+        for run, (x, each) in enumerate(new, first):
+            facts = Facts(run, IMPORTED, design=True, cause=each.cause, message=each.message, finished=time.time())
+            rows.append((facts, calibration.wiring.layout, x, each.layout, each.values))
+        opened.add_runs(rows)
+        readings = Readings(calibration)
+        count_unused(opened, readings)
+        added = slice(len(opened.runs) - len(new), len(opened.runs))
+        unused = opened.runs.ok[added] & ~(readings.matches & readings.valid)[added]
+    return len(new), len(inputs) - len(new), int(unused.sum())
+
+
+def _signature(inputs: Array, outputs: Array) -> bytes:
+    return inputs.tobytes() + np.unique(outputs[np.isfinite(outputs)]).tobytes()
+
+
+def _signatures(runs: Runs, labels: list[Label]) -> set[bytes]:
+    column = {label: j for j, label in enumerate(runs.input_labels)}
+    if not all(label in column for label in labels):
+        return set()
+    return set(map(_signature, runs.inputs[:, [column[label] for label in labels]], runs.outputs))
+
+
+def _sort_columns(table: Table, calibration: Calibration) -> tuple[_Columns, _Columns]:
+    """The parameters' columns and the outputs', each as values and where there are any."""
+    conditions, names = calibration.study.conditions, {label.name for label in calibration.wiring.labels}
+    parameters: _Columns = {}
+    outputs: _Columns = {}
+    for j, text in enumerate(table.names):
+        heading = Heading.parse(text, conditions)
+        if text.casefold() in ("run", "status"):
+            continue
+        is_parameter = heading.kind != "output" and heading.name in names and heading[3:] == (None, None)
+        columns, where = parameters if is_parameter else outputs, f"{table.source}, column {text}"
+        if heading.kind == "parameter" and not is_parameter:
+            raise InputError(f"{where}: the study has no such parameter. Add it to the study, or drop the column.")
+        if conditions and not is_parameter and not heading.condition:
+            example = heading._replace(condition=next(iter(conditions)))
+            raise InputError(f"{where}: this is no parameter, and an output needs its condition, as in {example}.")
+        if (heading := heading._replace(kind=None)) in columns:
+            raise InputError(f"{where}: there are two such columns. Keep one.")
+        columns[heading] = table.numbers(j, finite=is_parameter), np.array([each != "" for each in table.columns[j]])
+    if not outputs:
+        raise InputError(f"{table.source}: it has no column of outputs. Add them as calibra export names them.")
+    return parameters, outputs
+
+
+def _inputs(table: Table, calibration: Calibration, columns: _Columns) -> Array:
+    """Each run's inputs. Those that the file leaves out are as the study sets them."""
+
+    def column(name: str, condition: str) -> Array | None:
+        found = columns.get(Heading(None, name, condition)) or columns.get(Heading(None, name))
+        return found[0] if found else None
+
+    sources = [each for own in calibration.study.inputs.values() for each in own.values()]
+    inputs = []
+    for (condition, name, _), source in zip(calibration.wiring.labels, sources, strict=True):
+        values = column(name, condition)
+        if values is None and isinstance(source, str) and (values := column(source, "")) is None:
+            values = table.numbers(source)  # In another letter case, or else an error.
+        inputs.append(np.full(len(table), source) if values is None else values)
+    return np.array(inputs, dtype=float).reshape(-1, len(table)).T.copy()
+
+
+def _outcomes(table: Table, columns: _Columns) -> list[Outcome]:
+    status = table.find("status")
+    statuses = ["ok"] * len(table) if status is None else [each.casefold() for each in table.texts(status)]
+    outcomes = []
+    for row, own in enumerate(statuses):
+        if status is not None and own not in ("ok", "failed", ""):
+            table.refuse(row, status, "is no status. Write ok or failed.")
+        cells = [(heading, values[row]) for heading, (values, present) in columns.items() if present[row]]
+        if own == "failed" or not cells:
+            outcomes.append(failure("imported as failed", ""))
+            continue
+        try:
+            outcomes.append(flatten({where: check_outputs(each) for where, each in _by_condition(cells).items()}))
+        except RunFailedError as error:
+            raise InputError(f"{table.source}, row {table.rows[row]}: {error}") from None
+    return outcomes
+
+
+def _by_condition(cells: list[tuple[Heading, float]]) -> dict[str, dict[str, object]]:
+    """One run's cells as a simulator would have returned them."""
+    outputs: dict[str, dict[str, object]] = {}
+    series: dict[str, dict[str, dict[float, float]]] = {}
+    for heading, value in cells:
+        own = outputs.setdefault(heading.condition, {})
+        if (place := heading.position if heading.time is None else heading.time) is None:
+            own[heading.name] = value
+        else:
+            series.setdefault(heading.condition, {}).setdefault(heading.name, {})[place] = value
+    for condition, named in series.items():
+        places = sorted({place for each in named.values() for place in each})
+        outputs[condition] |= {TIME: places} | {k: [v.get(at, np.nan) for at in places] for k, v in named.items()}
+    return outputs

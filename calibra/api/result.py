@@ -1,0 +1,91 @@
+"""A study's results."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from calibra.interfaces.errors import InputError
+from calibra.report.stored import StoredStudy
+from calibra.store.document import Document
+
+if TYPE_CHECKING:
+    import pandas
+    import xarray
+
+
+class Result:
+    """What a store held when it was opened."""
+
+    def __init__(self, stored: StoredStudy) -> None:
+        self.store = stored.path
+        """The store's folder."""
+        self._stored = stored
+
+    def summary(self) -> dict[str, Any]:
+        """What `calibra show --json` prints."""
+        return self._stored.summary()
+
+    @cached_property
+    def runs(self) -> "xarray.Dataset":
+        """Every run's status, parameters and outputs, by name."""
+        from calibra.report.columns import as_dataset
+
+        return as_dataset(self._stored.runs)
+
+    def _document(self, stage: str) -> Document:
+        if stage not in self._stored.results:
+            raise InputError(f"{self.store} has no finished {stage}. Add a [{stage}] table, and run the study.")
+        return self._stored.results[stage]
+
+    def _summary_of(self, stage: str) -> Any:
+        self._document(stage)
+        return self.summary()[stage]
+
+    @property
+    def sensitivity(self) -> "pandas.DataFrame":
+        """The Sobol indices: a row for each output and parameter."""
+        import pandas
+
+        return pandas.DataFrame(self._summary_of("sensitivity"))
+
+    @property
+    def fit(self) -> "pandas.Series[float]":
+        """The best values by name, the likelihood's own parameters included."""
+        import pandas
+
+        fit = self._summary_of("fit")
+        return pandas.Series(fit["parameters"] | fit["nuisance"], name="fit", dtype=float)
+
+    @property
+    def posterior(self) -> "pandas.DataFrame":
+        """The mean, sd, quantiles and diagnostics: a row for each parameter."""
+        import pandas
+
+        posterior = self._summary_of("posterior")
+        if not posterior["verified"]:
+            raise InputError(f"{self.store}: the posterior is not verified, so it is no answer. Raise its budget.")
+        return pandas.DataFrame.from_dict(posterior["parameters"], orient="index")
+
+    def dataset(self, stage: str) -> "xarray.Dataset":
+        """All that a stage stored, such as second-order indices, residuals or draws."""
+        import xarray
+
+        document = self._document(stage)
+        return xarray.Dataset(document.arrays, attrs=document.attributes)
+
+    def to_arviz(self) -> Any:
+        """The posterior's draws, for ArviZ."""
+        from calibra.report.sections.posterior import to_arviz
+
+        return to_arviz(self._document("posterior"))
+
+    def __repr__(self) -> str:
+        from calibra.report.text import as_plain_text
+
+        return as_plain_text(self._stored.sections().values())
+
+
+def open(store: str | os.PathLike[str]) -> Result:
+    """The results in a store. It may be unfinished, or in use."""
+    return Result(StoredStudy(Path(store)))

@@ -1,0 +1,81 @@
+"""One run outside any store, to try a study out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibra.execution.job import Job
+from calibra.execution.messages import Run
+from calibra.interfaces.errors import InputError, StudyError
+from calibra.interfaces.observations import Cell
+from calibra.interfaces.runs import Outcome, labels_of
+from calibra.interfaces.space import Parameter
+from calibra.interfaces.values import suggest
+from calibra.stages.direct import model_of
+from calibra.stages.ledger import RunSeeds
+from calibra.study.calibration import Calibration
+from calibra.study.cells import CellReader, returned_cells
+from calibra.study.model import Study
+
+
+@dataclass(frozen=True)
+class Trial:
+    calibration: Calibration
+    parameters: dict[str, float]
+    outcome: Outcome
+    outputs: list[tuple[Cell, float]]
+    neg_log_likelihood: float | None
+    """None without data; NaN if the outputs are not valid for the likelihood."""
+
+
+def _with_fixed(study: Study, chosen: Mapping[str, float]) -> Study:
+    """The study with other values for fixed parameters, and for inputs that conditions set to a number."""
+    fixed = {name: each for name, each in chosen.items() if not isinstance(study.parameters.get(name), Parameter)}
+    parameters = {name: fixed.get(name, each) for name, each in study.parameters.items()}
+    conditions = {
+        condition: {name: each if isinstance(each, str) else chosen.get(name, each) for name, each in own.items()}
+        for condition, own in study.conditions.items()
+    }
+    return study.model_copy(update={"parameters": parameters, "conditions": conditions})
+
+
+def try_once(job: Job, study: Study, chosen: Mapping[str, float]) -> Trial:
+    """Run the simulator at the chosen values, and at the defaults for the rest."""
+    calibration = Calibration(_with_fixed(study, chosen))
+    space, loss = calibration.space, calibration.loss
+    known = [*study.parameters, *(name for own in study.conditions.values() for name in own)]
+    for name, value in chosen.items():
+        if name not in known + list(loss.nuisance.names if loss else ()):
+            raise InputError(f"--set {name}: the study has no such parameter. {suggest(name, known)}")
+        if name in space.names and space.parameters[name].integer and value % 1:
+            raise InputError(f"--set {name}={value:g}: this parameter is an integer. Give a whole number.")
+    values = np.array(list((space.name(space.defaults) | {k: chosen[k] for k in space.names if k in chosen}).values()))
+    finished: list[tuple[int, Outcome, int]] = []
+    scheduler = job.scheduler(1)
+    scheduler.start(model_of(calibration), study.execution, finished.extend)
+    scheduler.submit([Run(0, RunSeeds(study.seed)[0], values)])
+    scheduler.wait()
+    outcome = finished[0][1]
+    if outcome.cause:
+        raise StudyError(f"The run failed ({outcome.cause}):\n\n{outcome.message}")
+    labels, returned = labels_of(outcome.layout), np.ones(len(outcome.values), dtype=bool)
+    outputs = returned_cells(labels, outcome.values, returned)
+    return Trial(calibration, space.name(values), outcome, outputs, _score(calibration, outcome, chosen))
+
+
+def _score(calibration: Calibration, outcome: Outcome, chosen: Mapping[str, float]) -> float | None:
+    if (loss := calibration.loss) is None:
+        return None
+    reader = CellReader(loss.cells, labels_of(outcome.layout), interpolate=calibration.interpolate)
+    returned = np.ones(len(outcome.values), dtype=bool)
+    if gaps := reader.gaps(outcome.values, returned):
+        raise calibration.missing(gaps[0])
+    with np.errstate(all="ignore"):
+        y = loss.transform(reader.read_alike(outcome.values[None], returned)[0])
+        if not np.isfinite(y).all():
+            return float("nan")
+        own = loss.nuisance
+        stated = all(each.default is not None for each in own.parameters.values())
+        nuisance = own.name(own.defaults if stated else loss.profile(y))
+        return float(loss.value(y, np.array([chosen.get(name, each) for name, each in nuisance.items()])))

@@ -1,0 +1,195 @@
+"""The commands and their arguments."""
+
+import json
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from calibra import __version__
+from calibra.interfaces.errors import InputError, StoppedError
+
+if TYPE_CHECKING:
+    from calibra.report.stored import StoredStudy
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+StudyPath = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file, or a PEtab YAML file.")]
+StorePath = Annotated[Path, typer.Argument(metavar="STORE", help="The .zarr folder that a run wrote, or its study.")]
+StoreOption = Annotated[Path | None, typer.Option(help="The store. By default, the study's path with .zarr.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"calibra {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def calibra(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Calibrate an expensive simulator: which parameters matter, which values fit, and how sure to be.
+
+    Exit status: 0 done; 2 bad input; 75 stopped early, so run again to go on; 1 anything else.
+    """
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from such as 90s, 23h, 1h30m or 23:30:00."""
+    if clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
+        return sum(int(part or 0) * unit for part, unit in zip(clock.groups(), _SECONDS.values(), strict=True))
+    if not re.fullmatch(r"(\d+(\.\d+)?[dhms])+", text):
+        raise InputError(f"--time-limit {text}: this is no duration. Give it with units, as in 90s, 23h or 1h30m.")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+)([dhms])", text))
+
+
+def _stored(path: Path, *, values: bool) -> "StoredStudy":
+    from calibra.report.stored import StoredStudy
+
+    return StoredStudy(path.with_suffix(".zarr") if path.is_file() else path, values=values)
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+@app.command()
+def run(
+    study: StudyPath,
+    store: StoreOption = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Local workers. By default, one for each core.")] = None,
+    time_limit: Annotated[str | None, typer.Option(help="Stop after this long, such as 23h or 1h30m.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Set the old store aside, and start again.")] = False,
+) -> None:
+    """Run a study, or go on with it. Under mpirun, the ranks are the workers."""
+    from calibra.execution.job import join_job
+
+    try:
+        with join_job() as job:
+            if job is None:
+                return
+            from calibra.api.running import conduct, default_store
+            from calibra.cli.display import print_results, watching
+
+            store = store or default_store(study)
+            limit = None if time_limit is None else parse_duration(time_limit)
+            with watching():
+                conduct(job, study, store, workers=workers, time_limit=limit, fresh=fresh)
+            print_results(_stored(store, values=False).sections().values())
+    except KeyboardInterrupt:
+        raise StoppedError("Stopped by SIGINT.") from None
+
+
+@app.command()
+def check(study: StudyPath) -> None:
+    """Validate a study and its data, try one run, and estimate the cost."""
+    from calibra.cli.display import print_results
+    from calibra.cli.trials import check_study, trial
+
+    if tried := trial(study, []):
+        print_results(check_study(study, tried))
+
+
+@app.command()
+def simulate(
+    study: StudyPath,
+    chosen: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make one run, at the defaults unless set. Nothing is stored."""
+    from calibra.cli.display import print_results
+    from calibra.cli.trials import describe_trial, summarise_trial, trial
+
+    if (tried := trial(study, chosen or [])) and as_json:
+        _print_json(summarise_trial(tried))
+    elif tried:
+        print_results([describe_trial(tried)])
+
+
+@app.command()
+def show(store: StorePath, as_json: JsonOption = False) -> None:
+    """Print progress and results. Safe while the study runs."""
+    stored = _stored(store, values=False)
+    if as_json:
+        _print_json(stored.summary())
+    else:
+        from calibra.cli.display import print_results
+
+        print_results(stored.sections().values())
+
+
+@app.command()
+def export(store: StorePath, file: Annotated[Path, typer.Argument(metavar="RUNS.csv")]) -> None:
+    """Write a row for each run: run, status, then parameters and outputs by name."""
+    from calibra.report.columns import write_csv
+    from calibra.report.sections import counted
+
+    runs = _stored(store, values=True).runs
+    if file.suffix.lower() in (".xlsx", ".toml", ".py") or not file.parent.is_dir() or file.is_dir():
+        raise InputError(f"{file}: runs are written as CSV. Name a .csv file in a folder that exists.")
+    if file.is_file() and file.stat().st_size and not file.open("rb").read(10).startswith(b"run,status"):
+        raise InputError(f"{file} exists, and is not an earlier export. Choose another name, or delete it.")
+    with file.open("w", encoding="utf-8", newline="") as opened:
+        write_csv(runs, opened)
+    print(f"Wrote {counted(len(runs), 'run')} to {file}.")
+
+
+@app.command("import")
+def import_(
+    study: StudyPath, file: Annotated[Path, typer.Argument(metavar="RUNS.csv")], store: StoreOption = None
+) -> None:
+    """Add runs that were made elsewhere, in the columns of export."""
+    from calibra.api.importing import import_runs
+    from calibra.api.running import default_store
+    from calibra.report.sections import counted
+
+    store = store or default_store(study)
+    added, present, unused = import_runs(study, file, store)
+    print(f"Added {counted(added, 'run')} to {store}." + (f" Already there: {present:,}." if present else ""))
+    if unused:
+        print(f"The study cannot use {unused:,} of them: they lie outside its bounds, or lack an observed output.")
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    example: Annotated[str, typer.Option(help="The example to copy. A wrong name lists them.")] = "onion-growth",
+) -> None:
+    """Write a study to start from, as DIR/study.toml."""
+    from calibra.cli.examples import copy_example
+
+    copy_example(example, folder)
+    print(f"Copied the example {example}. Next: calibra run {folder / 'study.toml'}")
+
+
+@app.command()
+def new(
+    kind: Annotated[str, typer.Argument(help="simulator, likelihood, emulator, acquisition or optimizer.")],
+    name: Annotated[str, typer.Argument(help="What a study will call it.")],
+) -> None:
+    """Write an installable plugin package, with passing tests, in ./NAME."""
+    from calibra.cli.new import create
+
+    folder = create(kind, name, Path())
+    print(f"Wrote {folder}. Next: pip install -e ./{folder} pytest && pytest {folder}")
+
+
+@app.command()
+def plugins() -> None:
+    """List the installed plugins, and any that fail to load."""
+    from calibra.cli.display import describe_plugins, print_results
+
+    print_results([describe_plugins()])
+
+
+@app.command()
+def schema() -> None:
+    """Print the study file's JSON Schema, plugins included, for an editor."""
+    from calibra.study.schema import study_schema
+
+    _print_json(study_schema())

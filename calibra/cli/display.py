@@ -1,0 +1,42 @@
+"""Results on standard output, and progress on standard error."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console
+
+from calibra.report.sections import Section, Table
+from calibra.report.text import as_plain_text, print_sections
+
+
+def print_results(sections: Iterable[Section]) -> None:
+    if sys.stdout.isatty():
+        print_sections(sections, Console())
+    else:
+        print(as_plain_text(sections), flush=True)
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Show the study's progress meanwhile."""
+    from calibra.cli.progress import Bars, Lines
+    from calibra.plugins.registry import registry
+
+    with ExitStack() as cleanup:
+        watcher = cleanup.enter_context(Bars()) if sys.stderr.isatty() else Lines()
+        registry().manager.register(watcher)
+        cleanup.callback(registry().manager.unregister, watcher)
+        yield
+
+
+def describe_plugins() -> Section:
+    from calibra.plugins.registry import KINDS, registry
+
+    rows = [
+        [kind, name, " ".join((plugin.__doc__ or "").strip().partition("\n\n")[0].split())]
+        for kind, base in KINDS.items()
+        for name, plugin in registry().classes(base).items()
+    ]
+    broken = [f"The package {name} failed to load: {error}" for name, error in registry().broken.items()]
+    return Section("Plugins", [], [Table(["kind", "name", ""], rows)], broken)

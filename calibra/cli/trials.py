@@ -1,0 +1,91 @@
+"""What `check` and `simulate` print of their one run."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from calibra.api.trial import Trial, try_once
+from calibra.execution.job import available_cores, join_job
+from calibra.interfaces.errors import InputError
+from calibra.plugins.registry import registry
+from calibra.report.sections import Section, Table, counted, number
+from calibra.report.stored import json_ready
+from calibra.stages.sequence import budgets
+from calibra.study.loading import load_study
+
+_MOST_ROWS = 200
+
+
+def _assignment(text: str) -> tuple[str, float]:
+    name, _, written = text.rpartition("=")
+    try:
+        value = int(written) if written.strip().lstrip("-").isdigit() else float(written)
+    except ValueError:
+        value = math.nan
+    if not (name and math.isfinite(value)):
+        raise InputError(f"--set {text}: this is not a name and a number. Write it as --set growth=0.5")
+    return name.strip(), value
+
+
+def trial(study: Path, assignments: list[str]) -> Trial | None:
+    """The run, on the job's master."""
+    with join_job() as job:
+        return job and try_once(job, load_study(study), dict(map(_assignment, assignments)))
+
+
+def summarise_trial(tried: Trial) -> Any:
+    outputs = [cell._asdict() | {"value": value} for cell, value in tried.outputs]
+    return json_ready({"outputs": outputs, "neg_log_likelihood": tried.neg_log_likelihood})
+
+
+def _likelihood(tried: Trial) -> list[str]:
+    if tried.neg_log_likelihood is None:
+        return []
+    if math.isnan(tried.neg_log_likelihood):
+        return ["The outputs here are not valid for the likelihood."]
+    return [f"The negative log-likelihood is {tried.neg_log_likelihood:.4f}."]
+
+
+def describe_trial(tried: Trial) -> Section:
+    at = ", ".join(f"{name} = {number(value, 6)}" for name, value in tried.parameters.items()) or "the fixed values"
+    columns = ["output", "condition", "time", "value"]
+    rows = [
+        [cell.output, cell.condition or "", "" if cell.time is None else number(cell.time, 6), number(value, 6)]
+        for cell, value in tried.outputs[:_MOST_ROWS]
+    ]
+    used = [j for j in range(len(columns)) if any(row[j] for row in rows)]
+    more = f"The first {_MOST_ROWS} of {len(tried.outputs):,} values; --json gives them all"
+    table = Table(
+        [columns[j] for j in used], [[row[j] for j in used] for row in rows], more * (len(tried.outputs) > _MOST_ROWS)
+    )
+    return Section("One run", [f"At {at}.", *_likelihood(tried)], [table])
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.3g} s"
+
+
+def check_study(path: Path, tried: Trial) -> list[Section]:
+    calibration, seconds = tried.calibration, tried.outcome.seconds
+    study, seen = calibration.study, calibration.observations
+    parts = [f"simulator {registry().name_of(study.simulator)}", counted(len(calibration.space), "free parameter")]
+    parts += [counted(len(study.conditions), "condition")] if study.conditions else []
+    if seen is not None:
+        parts.append(counted(len(seen), "observation") + (f" ({seen.omitted:,} blank, left out)" * bool(seen.omitted)))
+    sentences = [
+        f"It has the {', '.join(parts)}.",
+        f"One run at the defaults took {_duration(seconds)}, and gave {counted(len(tried.outputs), 'value')}.",
+        *["The simulator is stochastic."] * (tried.outcome.stochastic or study.simulator.stochastic),
+        *_likelihood(tried),
+    ]
+    cores = max(available_cores() // study.execution.threads, 1)
+    rows = [
+        [stage, f"{runs:,}", _duration(runs * seconds), _duration(math.ceil(runs / cores) * seconds)]
+        for stage, runs in budgets(study).items()
+    ]
+    columns = ["stage", "runs at most", "simulator time", f"on {counted(cores, 'worker')}"]
+    cautions = [] if rows else ["It has no stage to run. Add a table such as [fit]."]
+    return [Section(f"{path} is in order", sentences, [Table(columns, rows)] if rows else [], cautions)]

@@ -1,0 +1,1 @@
+"""The scheduler, its two transports, and the child processes in which simulators run."""

@@ -1,0 +1,50 @@
+"""Environment variables: the MPI launcher's, and those that limit threads."""
+
+import os
+
+from calibra.interfaces.errors import InputError
+
+_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "OPAL_", "PRTE_", "HYDRA_", "HYDI_", "MPI_LOCAL")
+# Not SLURM_NTASKS or SLURM_PROCID, which a plain batch script has too.
+_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS")
+
+
+def _first(names: tuple[str, ...]) -> int | None:
+    return next((int(os.environ[name]) for name in names if name in os.environ), None)
+
+
+def launched_size() -> int | None:
+    """How many processes the launcher says that it started, if it says."""
+    return _first(_SIZES)
+
+
+def launched_rank() -> int | None:
+    return _first(_RANKS)
+
+
+def under_launcher() -> bool:
+    """Whether this process is one of several that an MPI launcher started."""
+    override = os.environ.get("CALIBRA_MPI")
+    if override not in (None, "0", "1"):
+        raise InputError(f"CALIBRA_MPI is {override!r}. Set it to 1 to use MPI, to 0 to ignore it, or unset it.")
+    if override is not None:
+        return override == "1"
+    size = launched_size()
+    return "PMIX_RANK" in os.environ if size is None else size > 1
+
+
+def child_environment() -> dict[str, str]:
+    """This process's variables without the launcher's, so that a simulator can start MPI of its own."""
+    # The user's own consent to run Open MPI as root is not the launcher's doing.
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("OMPI_ALLOW_") or not (name.startswith(_LAUNCHER_PREFIXES) or name in _SIZES)
+    }
+
+
+def limit_threads(threads: int) -> None:
+    """Limit the numerical libraries that this process, or one that it starts, loads from now on."""
+    os.environ.update(dict.fromkeys(_THREADS, str(threads)))

@@ -1,0 +1,95 @@
+"""What the master, the workers and their children say to each other. A child loads this before numpy."""
+
+import os
+import pickle
+import socket
+import struct
+from typing import Any, NamedTuple
+
+_LENGTH = struct.Struct("<Q")
+_LOG_TAIL = 2000
+
+
+class Setup(NamedTuple):
+    """What a child needs before its first task."""
+
+    path: list[str]
+    folder: str
+    threads: int
+    timeout: float | None
+    model: bytes
+    """The pickled `Model`, or None."""
+
+
+class Run(NamedTuple):
+    """A task whose result is an `Outcome`, which is stored."""
+
+    id: int
+    seed: int
+    values: Any
+
+
+class Block(NamedTuple):
+    """A task whose result is that of a pickled function on a pickled payload. Its id is negative."""
+
+    id: int
+    function: bytes
+    payload: bytes
+
+
+class Fault(NamedTuple):
+    """In place of a result: the job cannot go on."""
+
+    message: str
+    bad_input: bool = False
+
+
+class Reply(NamedTuple):
+    task: int | None
+    """None for a child's word that it is ready, or that it cannot be."""
+    result: Any
+
+
+Task = Run | Block
+
+
+def with_log(message: str, log: int) -> str:
+    """A failure's message, followed by the end of what the child wrote to the file `log`."""
+    start = max(os.fstat(log).st_size - _LOG_TAIL, 0)
+    tail = os.pread(log, _LOG_TAIL, start).decode(errors="replace").strip()
+    return f"{message}\nIts last output:\n{tail}" if tail else message
+
+
+class Channel:
+    """Pickled messages over a socket. Unlike multiprocessing's, it never blocks on half a message."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.closed = False
+        self._received = bytearray()
+
+    def send(self, message: Any) -> None:
+        content = pickle.dumps(message, protocol=pickle.HIGHEST_PROTOCOL)
+        self.socket.sendall(_LENGTH.pack(len(content)) + content)
+
+    def receive(self, *, wait: bool) -> list[Any]:
+        """The messages that have arrived; with `wait`, at least one unless the other end has closed."""
+        messages: list[Any] = []
+        while not self.closed:
+            try:
+                chunk = self.socket.recv(1 << 16, 0 if wait and not messages else socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                break
+            except ConnectionError:
+                chunk = b""
+            self.closed = not chunk
+            self._received += chunk
+            while len(self._received) >= _LENGTH.size:
+                end = _LENGTH.size + _LENGTH.unpack_from(self._received)[0]
+                if len(self._received) < end:
+                    break
+                messages.append(pickle.loads(self._received[_LENGTH.size : end]))
+                del self._received[:end]
+            if messages and not self._received and len(chunk) < 1 << 16:
+                break
+        return messages

@@ -1,0 +1,128 @@
+"""One run: every condition simulated, and the outputs checked and flattened."""
+
+import json
+import random
+import shutil
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from calibra.interfaces.runs import SCALAR, SEEDS, TIME, Outcome
+from calibra.interfaces.simulator import RunContext, RunFailedError, Simulator
+from calibra.interfaces.values import Array
+from calibra.study.wiring import Wiring
+
+MOST_OUTPUTS = 1_000_000
+_layout = lru_cache(maxsize=16)(json.dumps)
+
+
+def failure(cause: str, message: str, seconds: float = 0.0) -> Outcome:
+    """The outcome of a run from which nothing came back."""
+    return Outcome("[]", np.empty(0), cause, message, seconds)
+
+
+@dataclass
+class Model:
+    """A simulator with the study's conditions, as it travels to the workers."""
+
+    simulator: Simulator
+    wiring: Wiring
+    times: Mapping[str | None, Array]
+    scratch: Path | None = None
+
+    def prepare(self, scratch: Path | None = None) -> None:
+        self.scratch = scratch
+        self.simulator.prepare()
+
+    def run(self, values: ArrayLike, seed: int) -> Outcome:
+        """Simulate at the free parameters' natural values. The simulator's errors are part of the outcome."""
+        # For simulators that draw from the global generators, so that their runs can be repeated too.
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        contexts: list[RunContext] = []
+        started = time.perf_counter()
+        try:
+            outcome = self._simulate(np.asarray(values, dtype=float), seed, contexts)
+        except RunFailedError as error:
+            outcome = failure(error.cause, str(error))
+        except (Exception, SystemExit) as error:
+            outcome = failure(type(error).__name__, _own_traceback(error))
+        for context in contexts:
+            if "workdir" in vars(context):
+                shutil.rmtree(context.workdir, ignore_errors=True)
+        return Outcome(*outcome[:4], time.perf_counter() - started, any(each.used_seed for each in contexts))
+
+    def _simulate(self, values: Array, seed: int, contexts: list[RunContext]) -> Outcome:
+        outputs = {}
+        for index, (condition, inputs) in enumerate(self.wiring.by_condition(values).items()):
+            own_seed = (seed + index * 1_000_000_007) % SEEDS
+            times = self.times.get(condition)
+            times = None if times is None else times.copy()
+            contexts.append(RunContext(seed=own_seed, condition=condition, times=times, scratch=self.scratch))
+            outputs[condition or ""] = check_outputs(self.simulator.simulate(inputs, contexts[-1]))
+        return flatten(outputs)
+
+
+def flatten(outputs: Mapping[str, Mapping[str, Array]]) -> Outcome:
+    """The outcome of a run that gave these outputs in each condition."""
+    named = [(condition, name, each) for condition, own in outputs.items() for name, each in own.items()]
+    layout = _layout(tuple((condition, name, len(each) if each.ndim else SCALAR) for condition, name, each in named))
+    values = np.concatenate([each for _, _, each in named], axis=None)
+    if len(values) > MOST_OUTPUTS:
+        raise _bad(f"{len(values):,} numbers, and the limit is {MOST_OUTPUTS:,} a run. Return fewer")
+    if any(name != TIME and np.isfinite(each).any() for _, name, each in named):
+        return Outcome(layout, values)
+    return Outcome(layout, values, "no finite output", "Every output is NaN or infinite.")
+
+
+def _bad(found: str) -> RunFailedError:
+    return RunFailedError(f"The simulator returned {found}.", cause="bad outputs")
+
+
+def check_outputs(returned: Any) -> dict[str, Array]:
+    """A simulator's outputs as copies, each a number or a series along `time`."""
+    if not hasattr(returned, "items"):
+        raise _bad(f'{type(returned).__name__}. Return a dict of outputs by name, such as {{"size": 1.5}}')
+    outputs = {}
+    for name, value in returned.items():
+        try:
+            output = np.array(value, dtype=float) if isinstance(value, float) else _real(value)
+        except (TypeError, ValueError):
+            raise _bad(f"{name} as {value!r:.60}. Return a real number or a 1-D series of them") from None
+        if output.ndim > 1:
+            raise _bad(f"{name} with the shape {output.shape}. Return each series as an output of its own")
+        outputs[str(name)] = output
+    times = outputs.get(TIME)
+    if outputs.keys() <= {TIME}:
+        raise _bad("no outputs. Return at least one besides time")
+    if times is not None and not np.isfinite(times).all():
+        raise _bad("a time that is not finite. Return real times")
+    for name, output in outputs.items():
+        if output.ndim and (times is None or output.shape != times.shape):
+            if output.size != 1:
+                found = "no time" if times is None else f"{times.size} times"
+                raise _bad(f'{output.size} values of {name}, but {found}. Return a "time" for each')
+            outputs[name] = output.reshape(())
+    return outputs
+
+
+def _real(value: Any) -> Array:
+    array = np.asarray(value)
+    if value is None or array.dtype.kind in "cUS":  # numpy would convert these, silently or wrongly.
+        raise TypeError
+    return array.astype(float)
+
+
+def _own_traceback(error: BaseException) -> str:
+    """The traceback from the simulator's own code on."""
+    trace = error.__traceback__
+    while trace and trace.tb_next and trace.tb_frame.f_globals["__name__"].startswith("calibra"):
+        trace = trace.tb_next
+    return "".join(traceback.format_exception(type(error), error, trace, limit=-6)).rstrip()

@@ -1,0 +1,1 @@
+"""The store: a journal that takes each run at once, and zarr arrays that it is published to."""

@@ -1,0 +1,100 @@
+"""One writer for a store, without the file locks that cluster file systems may lack.
+
+A job claims the next number under `lock/`, which only one can do, once the holder of the last is dead.
+"""
+
+import json
+import os
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from calibra.interfaces.values import InputError
+
+HEARTBEAT = 1.0
+SILENCE = 15.0
+"""Seconds without a heartbeat after which a job on another host counts as dead."""
+
+
+def _host() -> str:
+    # Containers may share a name but not their process ids.
+    namespace = Path("/proc/self/ns/pid")
+    return socket.gethostname() + (f" {namespace.readlink()}" if namespace.exists() else "")
+
+
+def _age_at_start(process: psutil.Process) -> float:
+    return process.create_time() - psutil.boot_time()  # Unlike the time itself, safe from clock changes.
+
+
+def _claims(store: Path) -> list[Path]:
+    return sorted((store / "lock").glob("[0-9]*"), key=lambda path: int(path.name))
+
+
+def _is_alive(claim: Path, *, patient: bool) -> bool:
+    with suppress(ValueError):  # Its holder is still writing it, or died doing so.
+        holder = json.loads(claim.read_bytes())
+        if holder["host"] == _host():
+            try:
+                process = psutil.Process(holder["pid"])
+                return process.status() != psutil.STATUS_ZOMBIE and abs(_age_at_start(process) - holder["start"]) < 2
+            except psutil.NoSuchProcess:
+                return False
+    last = _last_beat(claim)
+    if not patient or time.time() - last > 20 * SILENCE:
+        return time.time() - last < SILENCE
+    # The hosts' clocks may differ, so watch for a change.
+    deadline = time.monotonic() + SILENCE
+    while time.monotonic() < deadline:
+        time.sleep(HEARTBEAT / 4)
+        if _last_beat(claim) != last:
+            return True
+    return False
+
+
+def _last_beat(claim: Path) -> float:
+    with claim.open("rb") as file:  # Opening makes NFS fetch fresh attributes.
+        return os.fstat(file.fileno()).st_mtime
+
+
+def is_locked(store: Path, *, patient: bool = False) -> bool:
+    """Whether a job is writing to the store."""
+    return _is_held(_claims(store), patient=patient)
+
+
+def _is_held(claims: list[Path], *, patient: bool) -> bool:
+    try:
+        return bool(claims) and _is_alive(claims[-1], patient=patient)
+    except FileNotFoundError:
+        return False
+
+
+class Lock:
+    """The right to write, held from construction to `release`."""
+
+    def __init__(self, store: Path) -> None:
+        (store / "lock").mkdir(exist_ok=True)
+        claims = _claims(store)
+        self._claim = store / "lock" / str(int(claims[-1].name) + 1 if claims else 0)
+        busy = InputError(f"{store}: another job is running on this store. Wait for it, or stop it, or use --store.")
+        if _is_held(claims, patient=True):
+            raise busy
+        try:
+            with self._claim.open("x") as file:
+                json.dump({"host": _host(), "pid": os.getpid(), "start": _age_at_start(psutil.Process())}, file)
+        except FileExistsError:
+            raise busy from None
+        for claim in claims:
+            claim.unlink(missing_ok=True)
+
+    def beat(self) -> None:
+        """Show that this job lives. Raises if it was silent for so long that another took over."""
+        try:
+            os.utime(self._claim)
+        except FileNotFoundError:
+            raise InputError(f"{self._claim.parents[1]}: the store was moved, or another job took it over.") from None
+
+    def release(self) -> None:
+        self._claim.unlink(missing_ok=True)
