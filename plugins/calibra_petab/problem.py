@@ -8,6 +8,7 @@ import functools
 import math
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -121,14 +122,14 @@ class _Reader:
                     row.refuse(
                         target, f"sets nothing in the model or the observables. {suggest(target, sorted(allowed))}"
                     )
-                settings[target] = self._resolve(row, target, row[target])
+                settings[target] = self._resolve(row, target, row[target], row.cells)
         return settings
 
-    def _resolve(self, row: Row, column: str, text: str) -> float | str:
-        """A number, or a name from the parameter table."""
+    def _resolve(self, row: Row, column: str, text: str, overridden: Collection[str]) -> float | str:
+        """A number, or a name from the parameter table. A constant of the model stands for its value."""
         value = number_or_name(text)
         if isinstance(value, str) and value not in self._parameters:
-            if value not in self._model.constants or value in row.cells:
+            if value not in self._model.constants or value in overridden:
                 row.refuse(column, f"needs {value} from the parameter table. {suggest(value, self._parameters)}")
             return self._model.constants[value]
         if not isinstance(value, str) and not math.isfinite(value):
@@ -145,7 +146,7 @@ class _Reader:
         varying |= set(filter(self._is_estimated, self._parameters))
         in_means = set(symbols(*(mean for mean, _ in self._formulas.values())))
         valued = self._parameters.keys() | self._targets | self._model.constants.keys()
-        simulated = set(self._model.dynamic) | {name for name in in_means & valued - varying if not _placeholder(name)}
+        simulated = {name for name in self._model.dynamic | (in_means & valued - varying) if not _placeholder(name)}
         return simulated | {value for target, value in settings if target in simulated and isinstance(value, str)}
 
     def _output(self, stem: str, piece: Formula, *, whole: bool = False) -> str:
@@ -235,12 +236,15 @@ class _Reader:
             found = ((symbol, _placeholder(symbol)) for symbol in observable.symbols)
             numbers = {symbol: int(match[2]) for symbol, match in found if match and match[1] == kind}
             needed = max(numbers.values(), default=0)
-            # Tables often give an sd beside a noise formula that has no use for it.
-            if len(texts) != needed and not (kind == "noise" and not needed and len(texts) == 1):
+            if len(texts) != needed:
                 row.refuse(
-                    column, f"has {len(texts)} values, but {row['observableId']} takes {needed}. Separate them by ;."
+                    column,
+                    f"has {len(texts)} values, but {row['observableId']} takes {needed}. Give one for each placeholder.",
                 )
-            overrides |= {symbol: self._resolve(row, column, texts[number - 1]) for symbol, number in numbers.items()}
+            overrides |= {
+                symbol: self._resolve(row, column, texts[number - 1], self._targets)
+                for symbol, number in numbers.items()
+            }
         return overrides
 
     def _inputs(self, condition: str, prefix: str = "") -> dict[str, float | str]:

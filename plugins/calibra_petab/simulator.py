@@ -87,7 +87,8 @@ class PetabSimulator(calibra.Simulator):
             own = problem.conditions.get(context.condition or "", {})
             shared = {name: value for name, value in values.items() if name not in own}
             before = {name.removeprefix(BEFORE): value for name, value in values.items() if name.startswith(BEFORE)}
-            values = solver.equilibrium(tuple((shared | before).items())) | values
+            steady = solver.equilibrium(tuple((shared | before).items()))
+            values |= {name: value for name, value in steady.items() if name not in own}
         solver.start(values)
         times = np.maximum(context.times, problem.model.first_time).tolist()
         span = times if times[:1] == [0] else [0.0, *times]

@@ -37,6 +37,23 @@ def test_pre_equilibration_and_steady_states(tmp_path):
     np.testing.assert_allclose(fitted(path), expected, rtol=1e-6)
 
 
+def test_a_state_that_the_parameter_table_starts_keeps_its_equilibrium(tmp_path):
+    def relax(model):
+        model.getParameter("gain").setConstant(False)
+        rule = model.createRateRule()
+        rule.setVariable("gain")
+        rule.setMath(math("5 - gain"))
+
+    path = write_problem(
+        tmp_path,
+        change=relax,
+        parameters=TABLES["parameters"] + "\ngain|lin|0|9|2|1",
+        observables="observableId|observableFormula|noiseFormula\na|gain|1",
+        measurements=HEADER + "a|c|c|0|1\na||c|0|1",
+    )
+    np.testing.assert_allclose(fitted(path), [5, 2], rtol=1e-6)
+
+
 def test_initial_values_follow_their_inputs_through_rules(tmp_path):
     def chain(model):
         model.getInitialAssignment("A").setMath(math("double"))

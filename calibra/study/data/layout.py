@@ -88,7 +88,7 @@ def find_layout(
             roles["time"] = j
             del names[j]
     values = _long(table, names, conditions, output, roles) if long else _wide(table, names)
-    if not values:
+    if not values and len(table):
         _refuse(
             table,
             f"none of {', '.join(table.names[:12])} is a column of values. Use the columns output and value, "

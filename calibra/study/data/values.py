@@ -49,7 +49,7 @@ class _Reader:
         self._units: dict[str, str] = {}
         self._groups: dict[str, str] = {}
         self._check_summary_row()
-        if "condition" not in self._roles and len(conditions) > 1 and layout.values[0].condition is None:
+        if "condition" not in self._roles and len(conditions) > 1 and not any(each.condition for each in layout.values):
             raise InputError(
                 f"{table.source}, row {table.header_row}: there is no column condition. "
                 f"Add one that says, for each row, which it is: {', '.join(list(conditions)[:20])}."
