@@ -239,7 +239,7 @@ class _Reader:
             if len(texts) != needed:
                 row.refuse(
                     column,
-                    f"has {len(texts)} values, but {row['observableId']} takes {needed}. Give one for each placeholder.",
+                    f"has {len(texts)} values, but {row['observableId']} takes {needed}. Give that many.",
                 )
             overrides |= {
                 symbol: self._resolve(row, column, texts[number - 1], self._targets)
