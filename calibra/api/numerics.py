@@ -55,7 +55,7 @@ class Emulation:
             points = points.reshape(-1, inputs)
         if points.shape[1:] != (inputs,):
             raise InputError(f"x has the shape {points.shape}. Give a row of {inputs} inputs for each point.")
-        return (points - self._low) / self._width
+        return np.asarray((points - self._low) / self._width)
 
     def _shaped(self, values: Array) -> Array:
         return values.reshape(len(values), *self._outputs)

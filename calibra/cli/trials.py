@@ -30,7 +30,7 @@ def _assignment(text: str) -> tuple[str, float]:
 def trial(study: Path, assignments: list[str]) -> Trial | None:
     """The run, on the job's master."""
     with join_job() as job:
-        return job and try_once(job, load_study(study), dict(map(_assignment, assignments)))
+        return try_once(job, load_study(study), dict(map(_assignment, assignments))) if job else None
 
 
 def summarise_trial(tried: Trial) -> Any:

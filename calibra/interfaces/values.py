@@ -38,4 +38,4 @@ def latin_hypercube(count: int, dimensions: int, rng: np.random.Generator) -> Ar
     """(count, dimensions) points of the unit cube, one in each of `count` slices of every axis."""
     # scipy.stats has this too, but takes longer to import than a small study takes to run.
     slices = rng.permuted(np.tile(np.arange(count), (dimensions, 1)), axis=1).T
-    return (slices + rng.random((count, dimensions))) / max(count, 1)
+    return np.asarray((slices + rng.random((count, dimensions))) / max(count, 1))

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
 
 import numpy as np
 
@@ -93,10 +93,10 @@ def _output_columns(runs: Runs) -> list[Column]:
             continue
         else:
             headings = [Heading("output", name, condition, time) for time in axis.tolist()]
-            run, position = np.nonzero(present)
-            place = np.searchsorted(axis, runs.outputs[:, series[condition, TIME]][run, position])
+            run, step = np.nonzero(present)
+            place = np.searchsorted(axis, runs.outputs[:, series[condition, TIME]][run, step])
             lined_up, present = np.full((len(runs), len(axis)), np.nan), np.zeros((len(runs), len(axis)), dtype=bool)
-            lined_up[run, place], present[run, place] = values[run, position], True
+            lined_up[run, place], present[run, place] = values[run, step], True
             values = lined_up
         columns += map(Column, headings, values.T, present.T)
     return columns
@@ -155,11 +155,14 @@ def as_dataset(runs: Runs) -> "xarray.Dataset":
             axes[axis].setdefault(getattr(heading, axis), len(axes[axis]))
         name = str(Heading(heading.kind, heading.name))
         variables.setdefault((name, dimensions), []).append(column)
-    data = {"status": (("run",), np.where(facts["cause"] == "", "ok", "failed"))}
+    data: dict[str, tuple[tuple[str, ...], Any]] = {
+        "status": (("run",), np.where(facts["cause"] == "", "ok", "failed"))
+    }
     for (name, dimensions), own in variables.items():
         values = np.full((len(facts), *(len(axes[axis]) for axis in dimensions)), np.nan)
         for column in own:
-            values[:, *(axes[axis][getattr(column.heading, axis)] for axis in dimensions)] = column.values
+            place = tuple(axes[axis][getattr(column.heading, axis)] for axis in dimensions)
+            np.moveaxis(values, 0, -1)[place] = column.values
         taken = name in data or axes.get(name)
         data[f"{name} ({', '.join(dimensions) or 'number'})" if taken else name] = ("run", *dimensions), values
     coordinates = {"run": facts["run"]} | {axis: list(labels) for axis, labels in axes.items() if labels}

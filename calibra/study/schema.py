@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
+from calibra.interfaces.settings import Settings
 from calibra.plugins.registry import KINDS, registry
 from calibra.study.model import Study
 
@@ -13,7 +14,8 @@ _IN_A_FILE = {"type": "string", "pattern": r"\.py:\w+$", "description": 'A class
 def study_schema() -> dict[str, Any]:
     """The schema. A plugin's settings are the definition `KIND.NAME`."""
     plugins = {(kind, name): each for kind, base in KINDS.items() for name, each in registry().classes(base).items()}
-    references, schema = models_json_schema([(model, "validation") for model in (Study, *plugins.values())])
+    models: list[type[Settings]] = [Study, *plugins.values()]
+    references, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
 
     def definition(model: type) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from calibra.stages.search import search
 from calibra.store.document import Document
 from calibra.study.stages import Fit
 
+_FEWEST_TO_SPLIT = 20
+
 
 def budget(settings: Fit, parameters: int) -> int:
     return max(100, 40 * parameters) if settings.max_runs is None else settings.max_runs
@@ -37,16 +39,20 @@ def run(controller: Controller, settings: Fit) -> Document:
 
     for attempt in count():
         left = max(most - controller.spent, 0)
+        # One repeat shows whether the simulator is deterministic, so a later fit needs no other.
+        repeats = int(left > 1 and not _has_repeat(controller.pool(held=False).usable))
+        # Runs are kept back at first, in case a held parameter has to be freed.
+        kept_back = left // 3 if controller.held and not attempt and left > _FEWEST_TO_SPLIT else 0
         conclusion = search(
             controller,
             f"search {attempt}",
             settings.optimizer,
-            budget=left - 1 if left > 1 else left * (not len(known())),
+            budget=left - repeats - kept_back,
             batch=batch,
             known=known(),
             starts=_screening_start(controller) if settings.reuse and not len(known()) else None,
             asynchronous=asynchronous,
-            noisy_reserve=min(replicates - 1, left // 2),
+            noisy_reserve=min(replicates - repeats, left // 2),
         )
         pool, noisy = known().usable, controller.noisy
         if (best := best_run(controller, pool, conclusion.optima, noisy=noisy)) is None:
@@ -56,16 +62,21 @@ def run(controller: Controller, settings: Fit) -> Document:
             controller.hold({name: value for name, value in controller.held.items() if name not in wrongly_held})
             freed += wrongly_held
             continue
-        left = most - controller.spent
+        if kept_back and conclusion.stopped == "max_runs":
+            continue
         if noisy:
-            best = confirmed_mean(controller, best, min(replicates, left))
+            best = confirmed_mean(controller, best, min(replicates, most - controller.spent))
             break
-        if left > 0 and (pool.x == best.x).all(1).sum() == 1:
+        if repeats:
             controller.repeat(f"repeat {attempt}", best.runs[0])
         if not controller.noisy:
             break
         controller.say("fit: a repeat of the best run gave other outputs, so the simulator is stochastic")
     return record(controller, best, conclusion, known(), {"batch": batch, "max_runs": most, "freed": freed})
+
+
+def _has_repeat(pool: Pool) -> bool:
+    return len(np.unique(pool.x, axis=0)) < len(pool)
 
 
 def _screening_start(controller: Controller) -> Array | None:

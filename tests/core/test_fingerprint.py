@@ -1,0 +1,45 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import calibra
+
+SCRIPT = """
+import numpy as np, calibra
+NAMES, TIMES, data = {"x", "y", "z"}, np.arange(3.0), [1, 2]
+def rate(p): return 2 * p["k"]
+def simulate(p): return {name: rate(p) * TIMES for name in NAMES}
+print(calibra.code_fingerprint(simulate))
+"""
+
+
+def test_a_scripts_function_is_known_by_what_it_uses(tmp_path):
+    def fingerprint(script):
+        (tmp_path / "script.py").write_text(script)
+        return subprocess.check_output([sys.executable, tmp_path / "script.py"])
+
+    original = fingerprint(SCRIPT)
+    assert fingerprint("# A remark.\n" + SCRIPT.replace("[1, 2]", "[1, 3]")) == original
+    assert fingerprint(SCRIPT.replace("2 * p", "3 * p")) != original
+    assert fingerprint(SCRIPT.replace("3.0", "4.0")) != original
+
+
+def test_enclosed_values_count():
+    def model(scale):
+        return lambda parameters: {"y": scale * parameters["a"]}
+
+    assert calibra.code_fingerprint(model(np.ones(2))) == calibra.code_fingerprint(model(np.ones(2)))
+    assert calibra.code_fingerprint(model(np.ones(2))) != calibra.code_fingerprint(model(np.zeros(2)))
+
+
+@pytest.mark.parametrize(("edited", "counts"), [("rates.py", True), ("kit/inner.py", True), ("plot.py", False)])
+def test_a_file_is_known_by_its_local_imports(tmp_path, edited, counts):
+    (tmp_path / "kit").mkdir()
+    files = {"model.py": "import numpy, rates\nfrom kit import outer", "kit/outer.py": "from .inner import x"}
+    for name in ("model.py", "rates.py", "plot.py", "kit/outer.py", "kit/inner.py"):
+        (tmp_path / name).write_text(files.get(name, "x = 1"))
+    before = calibra.source_fingerprint(tmp_path / "model.py")
+    (tmp_path / edited).write_text("x = 2")
+    assert (calibra.source_fingerprint(tmp_path / "model.py") != before) == counts

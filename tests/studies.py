@@ -1,0 +1,62 @@
+"""Writing small studies, and running commands on them."""
+
+import contextlib
+import io
+import json
+import sys
+from pathlib import Path
+from textwrap import dedent
+from typing import NamedTuple
+from unittest import mock
+
+from calibra.cli import main
+
+BIN = Path(sys.executable).parent
+
+LINE_MODEL = """
+def simulate(parameters):
+    time = [0, 1, 2, 3]
+    return {"time": time, "y": [parameters["a"] + parameters["b"] * t for t in time]}
+"""
+LINE_DATA = "output,time,value,sd\ny,0,1.1,0.1\ny,1,2.9,0.1\ny,2,5.1,0.1\ny,3,6.9,0.1\n"
+LINE_FIT = {"a": 1.06, "b": 1.96}
+"""The least-squares line through LINE_DATA."""
+LINE_PARAMETERS = "a = { bounds = [-5, 5] }\nb = { bounds = [0, 5] }"
+
+
+def write_study(folder, stages="[fit]", *, model=LINE_MODEL, parameters=LINE_PARAMETERS, data=LINE_DATA):
+    """The path of a study of a Python model. `stages` is any TOML that follows the [data] table."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "model.py").write_text(dedent(model))
+    text = f'[simulator]\nplugin = "python"\nfunction = "model.py:simulate"\n[parameters]\n{dedent(parameters)}\n'
+    if data is not None:
+        (folder / "data.csv").write_text(data)
+        text += '[data]\nfile = "data.csv"\n'
+    (folder / "study.toml").write_text(f"{text}{dedent(stages)}\n")
+    return folder / "study.toml"
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+
+def command(*arguments):
+    """Run a calibra command in this process, which spares its start-up."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["calibra", *map(str, arguments)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as ending:
+            status = ending.code or 0
+    return Finished(status, out.getvalue(), err.getvalue())
