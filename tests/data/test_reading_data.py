@@ -16,6 +16,7 @@ import calibra
 from calibra import InputError
 from calibra.interfaces.table import read_table
 from calibra.study.data import Data
+from calibra_likelihoods import Gaussian
 
 CONDITIONS = ["control", "treated"]
 CLEAN = """output,condition,time,value,sd
@@ -125,7 +126,7 @@ def test_values_limits_blanks_and_a_zero_on_a_log_scale(read):
     observed = read("output,time,value\na,1,1.2\na,2,<0.05\na,3,\na,4,3e6\na,5,n/a\na,6,0\n")
     assert observed.value.tolist() == [1.2, 0.05, 3e6, 0]
     assert (observed.censored.tolist(), observed.omitted) == ([0, -1, 0, 0], 2)
-    likelihood = pytest.importorskip("calibra_likelihoods").Gaussian(scale="log")
+    likelihood = Gaussian(scale="log")
     with pytest.raises(InputError, match=r"data\.csv, row 7: .*log scale"):
         likelihood.bind(observed)
     loss = likelihood.bind(observed.subset(observed.value > 1))
@@ -230,6 +231,10 @@ def test_workbooks_that_leave_doubt_are_refused(tmp_path):
 def test_limits(read, tmp_path):
     with pytest.raises(InputError, match="250,000 values; the limit is 200,000"):
         read(",".join(f"y{j}" for j in range(500)) + "\n" + ("1," * 499 + "1\n") * 500)
+    with pytest.raises(InputError, match="3,000,002 cells, and the limit is 2,000,000"):
+        read("time,a\n" + "1,2\n" * 1_500_000)
+    with pytest.raises(ValidationError, match="3,000,000 cells"):
+        Data(table=pd.DataFrame(np.ones((1_500_000, 2))))
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(10**9)
     with pytest.raises(InputError, match="1000 MB, and the limit is 30 MB"):

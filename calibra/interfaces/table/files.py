@@ -15,6 +15,8 @@ from calibra.interfaces.values import InputError, suggest
 
 LARGEST_FILE = 30_000_000
 """In bytes; for a workbook, unpacked."""
+MOST_CELLS = 2_000_000
+_TRIM = "Keep only the sheets, columns and rows that the study needs."
 
 
 def read_table(
@@ -40,10 +42,7 @@ def read_table(
 
 def _check_size(source: str, size: int) -> None:
     if size > LARGEST_FILE:
-        raise InputError(
-            f"{source} holds {size / 1e6:.0f} MB, and the limit is {LARGEST_FILE / 1e6:.0f} MB. "
-            "Keep only the sheets, columns and rows that the study needs."
-        )
+        raise InputError(f"{source} holds {size / 1e6:.0f} MB, and the limit is {LARGEST_FILE / 1e6:.0f} MB. {_TRIM}")
 
 
 def _header(rows: Sequence[Row], names: Collection[str]) -> tuple[tuple[int, int], int]:
@@ -72,6 +71,8 @@ def _read_text(path: Path, names: Collection[str]) -> tuple[str, list[Row]]:
         return _header(tidy(islice(records(separator, text[:100_000]), HEADER_DEPTH)), names)[0]
 
     separator = max("\t;,", key=score)  # With one column the tab wins, and commas are left to the numbers.
+    if (cells := text.count(separator) + text.count("\n")) > MOST_CELLS:
+        raise InputError(f"{path.name} has {cells:,} cells, and the limit is {MOST_CELLS:,}. {_TRIM}")
     try:
         rows = tidy(records(separator, text))
     except csv.Error as error:

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from calibra.interfaces.observations import Observations
 from calibra.interfaces.settings import Settings, StudyFile, refuse
 from calibra.interfaces.table import Table, read_table
+from calibra.interfaces.table.files import MOST_CELLS
 from calibra.interfaces.table.table import tidy
 from calibra.study.data.layout import KEYWORDS, find_layout
 from calibra.study.data.values import read_observations
@@ -79,6 +80,8 @@ class Data(Settings):
 
 
 def _frame_rows(frame: Any) -> list[list[Any]]:
+    if frame.size > MOST_CELLS:
+        raise ValueError(f"has {frame.size:,} cells, and the limit is {MOST_CELLS:,}. Keep what the study needs")
     if frame.ndim == 1:
         frame = frame.to_frame()
     if frame.columns.nlevels > 1:
