@@ -21,10 +21,10 @@ from calibra.study.model import STAGES, Study
 
 
 def default_store(study: Study | Path) -> Path:
-    """Beside the study file. Without one it is named after the simulator, so that a script resumes too."""
+    """Beside the study file. Without one it is named after the simulator and seed, so that a script resumes too."""
     if isinstance(study, Path):
         return study.with_suffix(".zarr")
-    return Path(f"calibra-{digest(repr(study.simulator.fingerprint()))[:8]}.zarr")
+    return Path(f"calibra-{digest(repr([study.simulator.fingerprint(), study.seed]))[:8]}.zarr")
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def run(
     """Run a study, or go on with it, and give its results. Under `mpirun`, ranks but the first give None.
 
     The store is by default beside the study file, or for a `Study` in the working directory, named after the
-    simulator's code. `workers` is for a run outside `mpirun`, by default one for each core. After `time_limit` seconds,
+    simulator's code and the seed. `workers` is for a run outside `mpirun`, by default one for each core. After `time_limit` seconds,
     or a signal, it raises `StoppedError`. `fresh` sets an existing store aside.
     """
     with join_job() as job:

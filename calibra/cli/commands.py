@@ -87,7 +87,7 @@ def run(
 
 @app.command()
 def check(study: StudyPath) -> None:
-    """Validate a study and its data, try one run, and estimate the cost."""
+    """Validate a study, try one run, and estimate the cost."""
     from calibra.cli.display import print_results
     from calibra.cli.trials import check_study, trial
 
@@ -125,7 +125,10 @@ def show(store: StorePath, as_json: JsonOption = False) -> None:
 
 @app.command()
 def export(store: StorePath, file: Annotated[Path, typer.Argument(metavar="RUNS.csv")]) -> None:
-    """Write a row for each run: run, status, then parameters and outputs by name."""
+    """Write the runs as CSV.
+
+    A row for each run: run, status, then parameters and outputs by name.
+    """
     from calibra.report.columns import write_csv
     from calibra.report.sections import counted
 
@@ -172,7 +175,7 @@ def new(
     kind: Annotated[str, typer.Argument(help="simulator, likelihood, emulator, acquisition or optimizer.")],
     name: Annotated[str, typer.Argument(help="What a study will call it.")],
 ) -> None:
-    """Write an installable plugin package, with passing tests, in ./NAME."""
+    """Write a plugin package, with passing tests, in ./NAME."""
     from calibra.cli.new import create
 
     folder = create(kind, name, Path())
@@ -189,7 +192,7 @@ def plugins() -> None:
 
 @app.command()
 def schema() -> None:
-    """Print the study file's JSON Schema, plugins included, for an editor."""
+    """Print the study file's JSON Schema, for an editor."""
     from calibra.study.schema import study_schema
 
     _print_json(study_schema())

@@ -143,9 +143,10 @@ def _parts(value: Any) -> list[Any]:
     if hasattr(value, "to_numpy"):  # Tables.
         return [value.to_numpy()]
     if _is_library(sys.modules.get(type(value).__module__)):
-        # A library's object may hold caches and counters, so only its arrays are taken.
+        # A library's object may hold caches, counters and locks, so only what looks like its data is taken.
         held = getattr(value, "__dict__", {}).values()
-        return [type(value), [each for each in held if isinstance(each, np.ndarray)]]
+        data = [each for each in held if isinstance(each, np.ndarray | float | str | tuple)]
+        return [type(value), getattr(value, "__name__", None), data]
     return [type(value), getattr(value, "__dict__", {})]
 
 

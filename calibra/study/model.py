@@ -68,11 +68,17 @@ class Study(Settings):
     emulator: EmulatorChoice = Field("student-t", validate_default=True)
     """The emulator of every stage."""
     execution: Execution = Field(default_factory=Execution)
+    """How runs are made."""
     sample: Sample | None = None
+    """A space-filling design."""
     sensitivity: Sensitivity | None = None
+    """Which parameters matter."""
     fit: Fit | None = None
+    """Which values fit best."""
     posterior: Posterior | None = None
+    """How sure one can be."""
     validation: Validation | None = None
+    """How well the fit predicts data that it has not seen."""
 
     @model_validator(mode="before")
     @classmethod

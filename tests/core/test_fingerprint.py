@@ -32,6 +32,7 @@ def test_enclosed_values_count():
 
     assert calibra.code_fingerprint(model(np.ones(2))) == calibra.code_fingerprint(model(np.ones(2)))
     assert calibra.code_fingerprint(model(np.ones(2))) != calibra.code_fingerprint(model(np.zeros(2)))
+    assert calibra.code_fingerprint(model(np.exp)) != calibra.code_fingerprint(model(np.sin))
 
 
 @pytest.mark.parametrize(("edited", "counts"), [("rates.py", True), ("kit/inner.py", True), ("plot.py", False)])
