@@ -76,7 +76,7 @@ class Registry:
         if not found:
             broken = "".join(f" The package {each} failed to load: {why}." for each, why in self.broken.items())
             raise InputError(
-                f"there is no {kind.__name__.lower()} called {name}. {suggest(name, self.classes(kind))}{broken}"
+                f"there is no {kind.__name__.lower()} called {name!r}. {suggest(name, self.classes(kind))}{broken}"
             )
         return found.pop()
 

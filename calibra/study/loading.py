@@ -1,5 +1,6 @@
 """From a study file to a validated study, with errors that name the key."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -30,11 +31,14 @@ def load_study(path: Path) -> Study:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text. Save it with the encoding UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
+        # repr shows what an editor hides, such as a non-breaking space.
+        lines = [text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error))]
         raise InputError(
-            f"{path}: {error}. Write TOML: text in straight quotes, numbers such as 0.5 or 1e-3, "
-            "true and false in lower case, and / in paths."
+            f"{path}: {error}{''.join(f' in {line[:100]!r}' for line in lines)}. Write TOML: plain spaces, text in "
+            "straight quotes, numbers such as 0.5 or 1e-3, true and false in lower case, and / in paths."
         ) from None

@@ -24,7 +24,7 @@ B = "\nb = 1"
         (LINE_PARAMETERS, "[validation]", ["validation", "[fit]"]),
         (LINE_PARAMETERS, '[conditions]\nx = { a = "bb" }\n[fit]', ["conditions.x.a", "Did you mean b"]),
         (LINE_PARAMETERS, "[conditions]\nx = { a = 1 }\n[fit]", ["parameters.a", "cannot vary"]),
-        (LINE_PARAMETERS, "[fit", ["line 9"]),
+        (LINE_PARAMETERS, "[fit]\nbatch =\N{NO-BREAK SPACE}2", ["line 10", r"=\xa02"]),
         ("a = { bounds = [2, 2] }" + B, "[fit]", ["parameters.a.bounds", "= 2"]),
         ("a = { bounds = [3, 2] }" + B, "[fit]", ["parameters.a.bounds", "reversed"]),
         ("a = { bounds = [nan, 1] }" + B, "[fit]", ["parameters.a.bounds", "finite"]),
