@@ -9,6 +9,17 @@ from typing import Any, NoReturn
 
 from calibra import InputError, read_table, suggest
 
+# Found in any letter case, since a column that went unnoticed would change the problem silently.
+_OPTIONAL = (
+    "conditionName",
+    "observableTransformation",
+    "noiseDistribution",
+    "preequilibrationConditionId",
+    "nominalValue",
+    "objectivePriorType",
+    "objectivePriorParameters",
+)
+
 
 @dataclass(frozen=True)
 class Files:
@@ -111,7 +122,7 @@ def read_rows(files: Iterable[Path], *required: str) -> list[Row]:
         table = read_table(file, required)
         for name in table.names:
             table.find(name)  # Refuses a repeated column.
-        spelt = {table.position(name): name for name in required}
+        spelt = {table.find(name): name for name in _OPTIONAL} | {table.position(name): name for name in required}
         names = [spelt.get(j, name) for j, name in enumerate(table.names)]
         for number, *cells in zip(table.rows, *map(table.texts, range(len(names))), strict=True):
             rows.append(Row(f"{table.source}, row {number}", dict(zip(names, cells, strict=True))))

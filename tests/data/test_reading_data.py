@@ -180,6 +180,7 @@ def test_the_rest_of_the_table_settles_a_doubtful_number(read, text, keys, value
         ("time,a\n1,2\n2,1_0\n", "'1_0' is not a number"),
         ("time,a\nh,mg\n1,2\n", "row 2.*row of units"),
         ("time,a\n1,2\n2,<LOD\n", "row 3.*what the limit is"),
+        ("time,a,\n1,2,\n\ntime,a,sd\n2,3,\n", "row 4, column a: 'a' is not a number"),
         ("time,a\n1,inf\n", "row 2.*not finite"),
         ("time,a\n1,2\n,3\n", "row 3, column time: the blank cell gives no time"),
         ("time,a\n1,2\n2;3\n", "row 3: '2;3' is not split into columns"),

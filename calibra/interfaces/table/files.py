@@ -50,10 +50,12 @@ def _header(rows: Sequence[Row], names: Collection[str]) -> tuple[tuple[int, int
     scores = [header_score(entries, names) for _, entries in rows[:HEADER_DEPTH]]
     best = max(scores, default=(0, 0))
     position = scores.index(best) if scores else 0
-    # A row of values is never a title, however wordy the rows below it are.
-    for above, (_, entries) in enumerate(rows[1:position]):
-        if not best[0] and sum(map(is_number, entries)) > 1:
-            return _header(rows[: above + 1], names)
+    # Values are never passed over as titles, however like a header some later row is.
+    for above, (known, words) in enumerate(scores[: max(position - 1, 0)]):
+        numbers = sum(map(is_number, rows[above + 1][1]))
+        plain = not any(letter.isdigit() for entry in rows[above][1] for letter in str(entry))
+        if words > 1 and (numbers > 1 or (known and numbers and plain)) and (known or not best[0]):
+            return scores[above], above
     return best, position
 
 

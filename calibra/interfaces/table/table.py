@@ -10,7 +10,7 @@ from typing import NoReturn, TypeAlias
 import numpy as np
 
 from calibra.interfaces.table.numerals import Entry, Mark, Notation, is_number
-from calibra.interfaces.values import Array, InputError, suggest
+from calibra.interfaces.values import Array, InputError
 
 Row: TypeAlias = tuple[int, list[Entry]]
 """A row's number, as a spreadsheet shows it, and its entries."""
@@ -119,9 +119,10 @@ class Table:
         """The position of a column that must be there."""
         found = column if isinstance(column, int) else self.find(column)
         if found is None:
-            close = suggest(str(column), self.names)
-            others = close if close.startswith("Did") else f"It has {', '.join(self.names[:12])}. Add or rename one."
-            raise InputError(f"{self.source}, row {self.header_row}: there is no column {column}. {others}")
+            raise InputError(
+                f"{self.source}, row {self.header_row}: there is no column {column} among "
+                f"{', '.join(self.names[:12])}{', ...' * (len(self.names) > 12)}. Add it, or rename one."
+            )
         return found
 
     def texts(self, column: str | int) -> list[str]:
