@@ -1,51 +1,82 @@
-"""Where to start a descent, and how far to believe its end."""
+"""What the ends of descents say about the basins, and whether a better one is likely to be left."""
 
-import itertools
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from calibra import Array, Objective, Space, latin_hypercube
-from calibra_bayesopt.trust_region.runs import SAME, Runs, gaps, runnable
+from calibra import Array
+from calibra_bayesopt.trust_region.descent import Descent
+from calibra_bayesopt.trust_region.surrogate import Knowledge, Surrogate
 
-_LISTED = 4096
-"""A space of no more points than this is searched for unused points one by one."""
-
-
-def scouts(space: Space, runs: Runs, busy: Array, count: int, rng: np.random.Generator) -> Array:
-    """Up to `count` new points, each far from the others and from every run."""
-    if space.size <= _LISTED:
-        whole = itertools.product(*map(np.arange, space.low, space.high + 1))
-        candidates = space.encode(rng.permutation(np.array(list(whole))))
-    else:
-        candidates = runnable(space, latin_hypercube(8 * count, len(space), rng))
-    room = np.minimum(runs.gaps(candidates), gaps(candidates, busy))
-    chosen: list[Array] = []
-    while len(chosen) < count and room.max() > SAME:
-        chosen.append(candidates[room.argmax()])
-        room = np.minimum(room, gaps(candidates, chosen[-1][None]))
-    return np.array(chosen).reshape(-1, len(space))
+NEAR = 0.01
+"""Optima nearer than this are one optimum."""
 
 
-def next_start(runs: Runs, visited: Array, ends: Array) -> int | None:
-    """The row of a good run that may lie in a basin of its own: no better run, and no descent, has been near."""
-    rows = runs.best(len(runs.x))
-    rows = np.concatenate([rows[:300], rows[300 :: max(len(rows) // 300, 1)]])
-    x = runs.x[rows]
-    distances = cdist(x, x)
-    distances[np.triu_indices(len(x))] = np.inf
-    room = np.minimum(distances.min(axis=1), gaps(x, visited))
-    # The value of a plateau is that of a descent that ended there.
-    room[np.isclose(runs.value[rows, None], ends, rtol=1e-9, atol=0).any(axis=1)] = 0
-    if room.max() <= SAME:
-        return None
-    return int(rows[np.argmax(room >= 0.6 * room.max())])
+def judge_fit(known: Knowledge, x: Array) -> tuple[float, bool]:
+    """The misfit of the run at x, as half a chi-square, and whether its residuals are unlike the noise.
 
-
-def looks_poor(objective: Objective, y: Array) -> bool:
-    """Whether the residuals are too large for the stated noise, or follow one another too closely to be noise."""
-    slope, weights = objective.loss.slope(y, objective.loss.profile(y))
+    They may be too large for a stated noise, or follow one another too closely for any.
+    """
+    slope, weights = known.slope(known.runs.y(known.runs.nearest(x, 1))[0])
     scores = slope[weights > 0] / np.sqrt(weights[weights > 0])
     squares, count = float(scores @ scores), len(scores)
     serial = float(scores[1:] @ scores[:-1]) * np.sqrt(count)
-    return bool(squares > count + 4 * np.sqrt(2 * count) or (serial > 2 * squares and squares > 1e-3 * count))
+    poor = squares > count + 4 * np.sqrt(2 * count) or serial > 2 * squares > 0.2 * count
+    return squares / 2, bool(poor) and not known.problem.noisy
+
+
+def _same_valley(known: Knowledge, first: Array, second: Array, rise: float) -> bool:
+    """Whether two optima of about equal value lie along one valley, whose floor varies by less than `rise`.
+
+    A chord of a valley points between the valley's directions at its two ends.
+    """
+    chord = second - first
+    length = float(np.linalg.norm(chord))
+    if length < NEAR:
+        return True
+    along = np.zeros((len(chord), len(chord)))
+    for x in (first, second):
+        _, _, matrix = Surrogate(known, x).quadratic(x)
+        curvatures, axes = np.linalg.eigh(np.nan_to_num(matrix))
+        # An emulator's slopes are too rough to tell the very flattest directions from nearly flat ones.
+        flat = axes[:, curvatures <= max(2 * rise / length**2, 1e-5 * curvatures[-1])]
+        along += flat @ flat.T / 2
+    shares, axes = np.linalg.eigh(along)
+    return bool(np.linalg.norm(chord @ axes[:, shares < 0.55]) < 0.3 * length)
+
+
+@dataclass
+class Tally:
+    """Counts of ended descents."""
+
+    fruitless: int = 0
+    """Those since the best fit last improved."""
+    agreed: int = 0
+    """Those of them that came from afar to a best fit that was known."""
+    strayed: int = 0
+    """Those, of all but the first, that ended in a new basin."""
+
+    def count(self, known: Knowledge, descent: Descent, descents: list[Descent], margin: float) -> None:
+        """Count one, and join it to another in the same basin. Values within the margin are equally good."""
+        others = [each for each in descents if each is not descent and each.value is not None]
+        record = min((each.level for each in others if each.counted), default=np.inf)
+        others = [each for each in others if each.phase != "joined"]
+        others.sort(key=lambda each: float(np.linalg.norm(each.centre - descent.centre)))
+        twin = others[0] if descent.phase == "joined" else None
+        if twin is None:
+            alike = [each for each in others if not each.active and abs(each.level - descent.level) < 4 * margin]
+            twin = next((e for e in alike[:3] if _same_valley(known, e.centre, descent.centre, 4 * margin)), None)
+            if twin is not None:
+                max(descent, twin, key=lambda each: each.level).end("joined")
+        descent.counted = True
+        self.strayed += twin is None and bool(record < np.inf)
+        if descent.level < record - margin:
+            self.fruitless = self.agreed = 0
+        else:
+            self.fruitless += 1
+        self.agreed += twin is not None and not descent.hopped and bool(twin.level <= record + margin)
+
+    def suffices(self, restarts: int, poor: bool) -> bool:
+        """Each other basin that has turned up, and a fit that looks poor, call for more agreement."""
+        needed = restarts + (2 * self.strayed + 1 if poor else self.strayed)
+        return self.agreed >= needed or self.fruitless >= restarts * (20 if poor else 4)

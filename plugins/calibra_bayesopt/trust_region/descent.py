@@ -1,43 +1,52 @@
-"""One descent into one basin: where it stands, how far it trusts the surrogate, and what it runs next."""
+"""One descent into one basin: where it stands, and how far it trusts the surrogate."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from calibra import Array, Emulator, Problem, State
-from calibra_bayesopt.trust_region.runs import SAME, Runs, gaps, notches, runnable, unseen_directions
-from calibra_bayesopt.trust_region.step import Region, Wall, minimise, settle
-from calibra_bayesopt.trust_region.surrogate import Surrogate
+from calibra import Array, State
+from calibra_bayesopt.trust_region.runs import SAME, Runs, gaps
 
 FIRST_RADIUS = 0.25
 _LARGEST_RADIUS = 0.8
-_SMALLEST_RADIUS = 1e-9
-_DESIGN_STEP = 0.1
-_SHRINK = 0.6
 
-Kind = Literal["step", "leap", "probe", "extra"]
+Kind = Literal["step", "leap", "other"]
+"""A step goes to the surrogate's minimum. A leap does too, but ignores the failed runs in its way."""
+
+Phase = Literal["design", "descend", "arrived", "stalled", "joined"]
+"""A descent has arrived at a minimum, stalled short of one, or joined another descent's basin."""
 
 
 class Trial(NamedTuple):
-    """A run that a descent has asked for."""
+    """A run that a descent has asked for, with the gain that was predicted and the radius at the time."""
 
     x: Array
     kind: Kind
-    """A step is to the surrogate's minimum, a leap is a step past failed runs, and a probe tests an apparent end."""
-    predicted: float = 0.0
+    gain: float
+    radius: float
 
 
 @dataclass(eq=False)
 class Descent:
     """What is stored of a descent."""
 
+    start: Array
     centre: Array
-    value: float
+    value: float | None
+    """None until a run has succeeded."""
     radius: float = FIRST_RADIUS
-    designed: bool = False
-    """Whether runs have been asked for in every direction from the start."""
-    ended: bool = False
+    phase: Phase = "design"
+    polished: bool = False
+    """Whether it ended under the full tolerance."""
+    counted: bool = False
+    """Whether its end has been counted as evidence about the basins."""
+    hopped: bool = False
+    """Whether it started a hop away from the best fit, so that a return there says little."""
+    noise: float = 0.0
+    """The sd of a run's value near the centre."""
+    waiting: bool = False
+    """Whether it has nothing to ask until a trial comes back."""
     misses: int = 0
     """Steps in a row that gained nothing."""
     probes: int = 0
@@ -47,10 +56,20 @@ class Descent:
     """The value after each of the latest steps."""
     hyperparameters: Array | None = None
 
+    @property
+    def active(self) -> bool:
+        return self.phase in ("design", "descend")
+
+    @property
+    def level(self) -> float:
+        """The value, for ranking."""
+        return np.inf if self.value is None else self.value
+
     def state(self) -> State:
         """Arrays and JSON values."""
         trials = self.trials
-        packed = [np.array([t.x for t in trials]), [t.kind for t in trials], np.array([t.predicted for t in trials])]
+        numbers = np.array([(trial.gain, trial.radius) for trial in trials]).reshape(-1, 2)
+        packed = [np.array([trial.x for trial in trials]), [trial.kind for trial in trials], *numbers.T.tolist()]
         return vars(self) | {"trials": packed, "recent": list(self.recent)}
 
     @classmethod
@@ -59,176 +78,53 @@ class Descent:
         lists: dict[str, Any] = {"trials": list(map(Trial, *state["trials"])), "recent": list(state["recent"])}
         return cls(**(state | lists))
 
-    def learn(self, runs: Runs, pending: Array, tolerance: float) -> None:
-        """Move and resize the region by the trials that have come back."""
+    def end(self, phase: Phase) -> None:
+        """Ask for no more, and keep only what may be reported."""
+        self.phase, self.trials, self.recent, self.hyperparameters = phase, [], [], None
+
+    def reopen(self) -> None:
+        """Go on from an early end."""
+        self.phase, self.probes, self.leaps, self.misses, self.waiting = "descend", 0, 0, 0, False
+
+    def record(self) -> None:
+        """Note the value after a step."""
+        self.recent = [*self.recent, self.level][-(len(self.centre) + 5) :]
+
+    @property
+    def progress(self) -> float:
+        """The gain over the latest steps, if they have been enough to judge by."""
+        return self.recent[0] - self.recent[-1] if len(self.recent) == len(self.centre) + 5 else np.inf
+
+    def _collect(self, pending: Array) -> list[Trial]:
+        """The trials that are no longer under way."""
         if not self.trials:
+            return []
+        waits = gaps(np.array([trial.x for trial in self.trials]), pending) < SAME
+        back = [trial for trial, wait in zip(self.trials, waits, strict=True) if not wait]
+        self.trials = [trial for trial, wait in zip(self.trials, waits, strict=True) if wait]
+        self.waiting = self.waiting and not back
+        return back
+
+    def learn(self, runs: Runs, pending: Array) -> None:
+        """Move to the best of the trials that have come back, and resize the region by how the steps fared."""
+        if self.value is None and self.active and (row := runs.find(self.start)) is not None:
+            self.value = float(runs.value[row])
+        if not (back := self._collect(pending)):
             return
-        waiting = gaps(np.array([trial.x for trial in self.trials]), pending) < SAME
-        back = [trial for trial, waits in zip(self.trials, waiting, strict=True) if not waits]
-        self.trials = [trial for trial, waits in zip(self.trials, waiting, strict=True) if waits]
-        if not back:
-            return
-        rows = [runs.find(trial.x) for trial in back]
-        values = np.array([np.inf if row is None else runs.value[row] for row in rows])
-        lengths = np.linalg.norm([trial.x - self.centre for trial in back], axis=1)
-        gain = self.value - float(values.min())
-        for trial, value, length in zip(back, values, lengths.tolist(), strict=True):
-            if trial.kind not in ("step", "leap"):
+        values = np.array([np.inf if (row := runs.find(trial.x)) is None else runs.value[row] for trial in back])
+        lengths = np.linalg.norm([trial.x - self.centre for trial in back], axis=1).tolist()
+        best, before = int(values.argmin()), self.level
+        if improved := values[best] < before:
+            self.centre, self.value = back[best].x, float(values[best])
+        for trial, value, length in zip(back, values, lengths, strict=True):
+            if trial.kind == "other":
                 continue
-            if self.value - value > 0.1 * max(self.value - trial.predicted, 0):
-                self.radius, self.misses = min(max(self.radius, 2 * length), _LARGEST_RADIUS), 0
-                self.leaps = 0 if trial.kind == "leap" else self.leaps
-            elif gain <= 0 and trial.kind == "step":
-                self.radius, self.misses = _SHRINK * min(self.radius, 2 * length), self.misses + 1
-            self.recent = [*self.recent, min(self.value, float(values.min()))][-(len(self.centre) + 8) :]
-        if gain > 0:
-            self.centre, self.value = back[values.argmin()].x, float(values.min())
-            self.radius = max(self.radius, float(lengths[values.argmin()]))
-            if gain > tolerance:
-                self.probes = 0
-
-
-class Planner:
-    """Chooses a descent's next runs from what is known now."""
-
-    def __init__(
-        self, descent: Descent, problem: Problem, emulator: Emulator, runs: Runs, busy: Array, rng: np.random.Generator
-    ) -> None:
-        self._descent, self._problem, self._emulator, self._runs, self._rng = descent, problem, emulator, runs, rng
-        self._space = problem.space
-        self._busy = busy
-        self._notches = notches(self._space, descent.centre)
-        self._planned: list[Array] = []
-
-    def plan(self, count: int, tolerance: float) -> Array:
-        """Up to `count` new points. With none, and none under way, the descent has ended."""
-        descent = self._descent
-        if not descent.designed:
-            self._design(count)
-            if self._planned or (descent.trials and len(self._runs.x) <= len(descent.centre)):
-                return np.array(self._planned).reshape(-1, len(descent.centre))
-        if len(self._runs.x) < 2:
-            self._scatter(descent.centre, descent.radius, count)
-            descent.radius *= _SHRINK
-        else:
-            self._advance(count, tolerance)
-        descent.ended = not descent.trials
-        return np.array(self._planned).reshape(-1, len(descent.centre))
-
-    def _is_new(self, x: Array, spacing: float = SAME) -> bool:
-        return bool(min(self._runs.gaps(x[None])[0], gaps(x[None], self._busy)[0]) > max(spacing, SAME))
-
-    def _take(self, x: Array, kind: Kind, predicted: float = 0.0) -> bool:
-        x = runnable(self._space, x)
-        if not self._is_new(x):
-            return False
-        self._descent.trials.append(Trial(x, kind, float(predicted)))
-        self._planned.append(x)
-        self._busy = np.vstack([self._busy, x])
-        return True
-
-    def _surround(self, reach: float, step: float, count: int, kind: Kind) -> bool:
-        """Take a point in each direction that no run within reach has tried. False if some are left."""
-        centre = self._descent.centre
-        unit = np.maximum(step, self._notches)
-        known = np.vstack([self._runs.x[self._runs.nearest(centre, 6 * len(centre))], self._busy])
-        offsets = (known - centre) / unit
-        unseen = unseen_directions(offsets[np.linalg.norm(offsets, axis=1) <= reach / step], 0.3)
-        for direction in unseen:
-            if len(self._planned) >= count:
-                return False
-            ends = centre + self._rng.permutation([-1.0, 1.0])[:, None] * unit * direction
-            for x in sorted(np.clip(ends, 0, 1), key=lambda x: -round(abs((x - centre) / unit @ direction), 1)):
-                if np.linalg.norm((x - centre) / unit) > 0.3 and self._take(x, kind):
-                    break
-        return True
-
-    def _design(self, count: int) -> None:
-        descent = self._descent
-        complete = self._surround(3 * _DESIGN_STEP, _DESIGN_STEP, count, "extra")
-        descent.designed = complete and not self._planned
-        if self._planned:
-            self._scatter(descent.centre, descent.radius, count)
-
-    def _wall(self) -> Wall | None:
-        descent, runs = self._descent, self._runs
-        count = 4 * len(descent.centre) + 4
-        failed = runs.failures_near(descent.centre, max(4 * descent.radius, 0.3), count)
-        if not len(failed):
-            return None
-        inside = runs.x[runs.nearest(descent.centre, count)]
-        # A curved or ragged edge is nearly flat among the nearest runs.
-        while (wall := Wall.between(inside, failed)) is None and len(inside) + len(failed) > 2:
-            if np.linalg.norm(inside[-1] - descent.centre) > np.linalg.norm(failed[-1] - descent.centre):
-                inside = inside[: 2 * len(inside) // 3]
-            elif len(failed) > 1:
-                failed = failed[: 2 * len(failed) // 3]
-            else:
-                inside = inside[:1]
-        return wall
-
-    def _advance(self, count: int, tolerance: float) -> None:
-        descent, space = self._descent, self._space
-        centre = descent.centre
-        surrogate = Surrogate(self._problem, self._emulator, self._runs, centre, descent.hyperparameters)
-        descent.hyperparameters = surrogate.fitted.hyperparameters
-        region = Region(centre, descent.radius, self._wall())
-        goal = minimise(surrogate, space, region, 0.01 * tolerance)
-        here, there = surrogate.value(np.array([centre, goal]))
-        gain, length = here - there, float(np.linalg.norm(goal - centre))
-        stalled = len(descent.recent) > len(centre) + 7 and descent.recent[0] - descent.value < tolerance
-        if stalled or descent.radius < _SMALLEST_RADIUS:
-            return
-        growing = length > 0.9 * descent.radius and not descent.misses and gain > 0.01 * tolerance
-        if gain > tolerance or growing:
-            if descent.misses >= 2 and descent.misses % 2 == 0:
-                self._surround(10 * descent.radius, descent.radius, count, "probe")
-            if len(self._planned) < count and gaps(goal[None], self._busy)[0] > 0.1 * length:
-                self._take(goal, "step", descent.value - gain)
-            if descent.trials:
-                self._scatter(goal, 0.5 * length, count)
-                return
-        if descent.trials:
-            return
-        self._probe(surrogate, region, count, tolerance)
-        if not self._planned and region.wall is not None and descent.leaps < 2:
-            beyond = minimise(surrogate, space, Region(centre, max(descent.radius, 0.02) * 2**descent.leaps), tolerance)
-            descent.leaps += 1
-            if (gain := here - surrogate.value(beyond[None])[0]) > 3 * tolerance:
-                self._take(beyond, "leap", descent.value - gain)
-
-    def _probe(self, surrogate: Surrogate, region: Region, count: int, tolerance: float) -> None:
-        """Run where the surrogate, which sees no gain, may be wrong."""
-        descent, space = self._descent, self._space
-        centre = descent.centre
-        here, _, matrix = surrogate.quadratic(centre)
-        if descent.probes >= 2 * len(centre) + 2 or not np.isfinite(matrix).all():
-            return
-        directions = np.vstack([np.linalg.eigh(matrix)[1].T, np.eye(len(centre))])
-        lengths = np.outer([-1, 1], 0.1 * 0.25 ** np.arange(6)).reshape(-1, 1, 1)
-        candidates = space.snap(centre + lengths * directions).reshape(-1, len(centre))
-        for move in np.diag(self._notches)[space.integer]:
-            wide = Region(centre, FIRST_RADIUS, region.wall)
-            for value in space.decode(centre) + np.outer([-1, 1], move > 0):
-                x = space.encode(np.clip(value, space.low, space.high))
-                candidates = np.vstack([candidates, settle(surrogate, space, x, wide, tolerance)])
-        if region.wall is not None:
-            candidates = candidates[candidates @ region.wall.normal <= region.wall.level]
-        if not len(candidates):
-            return
-        hope = here - surrogate.value(candidates) + 2 * surrogate.doubt(candidates)
-        for row in np.argsort(-hope, kind="stable")[: np.sum(hope > 2 * tolerance)]:
-            spacing = 0.5 * float(np.linalg.norm(candidates[row] - centre))
-            if len(self._planned) < count and self._is_new(candidates[row], spacing):
-                descent.probes += self._take(candidates[row], "probe")
-
-    def _scatter(self, around: Array, distance: float, count: int) -> None:
-        """Fill the batch with points that will give the slopes at `around`."""
-        d = len(around)
-        unit = np.maximum(distance, self._notches)
-        for _ in range(count // d + 2):
-            for direction in np.linalg.qr(self._rng.normal(size=(d, d)))[0].T:
-                if len(self._planned) >= count:
-                    return
-                x = around + unit * direction
-                self._take(np.where((x < 0) | (x > 1), 2 * around - x, x), "extra")
+            self.record()
+            if before - value > 0.1 * trial.gain:
+                self.radius, self.misses = max(self.radius, 2 * length), 0
+                self.leaps *= trial.kind != "leap"
+            elif trial.kind == "step" and not improved:
+                # A step that misses still teaches the surrogate, so the region shrinks gently.
+                shrunk = max(0.75 * min(trial.radius, 2 * length), 0.5 * trial.radius)
+                self.radius, self.misses = min(self.radius, shrunk), self.misses + 1
+        self.radius = min(max(self.radius, 1 * lengths[best] * bool(improved)), _LARGEST_RADIUS)

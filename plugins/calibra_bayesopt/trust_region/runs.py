@@ -7,6 +7,8 @@ from calibra import Array, Evaluations, Indices, Space
 
 SAME = 1e-10
 """Points nearer than this are one point."""
+_ROUNDING = 1e-8
+"""How far a point may move on its way through the natural units of a very narrow range."""
 
 
 def gaps(x: Array, others: Array) -> Array:
@@ -48,12 +50,17 @@ def unseen_directions(offsets: Array, least: float) -> Array:
     return unseen
 
 
+def _tie_break(x: Array) -> Array:
+    """(k,) numbers that differ between points, even on a grid."""
+    return np.asarray((x * np.sin(np.arange(1, x.shape[1] + 1))).sum(axis=1))
+
+
 class Runs:
     """Finished runs. No answer depends on the order in which they came."""
 
     def __init__(self, known: Evaluations) -> None:
         ok = np.isfinite(known.value)
-        self.x, self.value = known.x[ok], known.value[ok]
+        self.x, self.value, self.ticket = known.x[ok], known.value[ok], known.ticket[ok]
         self.failed = known.x[~ok]
         # Without an objective, the value is the one output.
         self._y = list(known.y[ok] if known.y.shape[1] else self.value[:, None])
@@ -65,7 +72,7 @@ class Runs:
         """Take more runs."""
         new = Runs(results)
         self.x, self.failed = np.vstack([self.x, new.x]), np.vstack([self.failed, new.failed])
-        self.value = np.concatenate([self.value, new.value])
+        self.value, self.ticket = np.append(self.value, new.value), np.append(self.ticket, new.ticket)
         self._y += new._y
 
     def y(self, rows: Indices) -> Array:
@@ -78,7 +85,7 @@ class Runs:
 
     def _lowest(self, key: Array, count: int) -> Indices:
         rows = np.arange(len(key)) if count >= len(key) else np.flatnonzero(key <= np.partition(key, count)[count])
-        return rows[np.lexsort((*self.x[rows].T, self.value[rows], key[rows]))][:count]
+        return rows[np.lexsort((_tie_break(self.x[rows]), self.value[rows], key[rows]))][:count]
 
     def best(self, count: int) -> Indices:
         """The rows of the best successful runs, the best first."""
@@ -91,10 +98,10 @@ class Runs:
     def find(self, x: Array) -> int | None:
         """The row of a successful run at x, if there is one."""
         rows = self.nearest(x, 1)
-        return int(rows[0]) if len(rows) and np.linalg.norm(self.x[rows[0]] - x) < SAME else None
+        return int(rows[0]) if len(rows) and np.linalg.norm(self.x[rows[0]] - x) < _ROUNDING else None
 
     def failures_near(self, x: Array, reach: float, count: int) -> Array:
         """(k, d) the failed runs nearest x, within reach."""
         distance = cdist(x[None], self.failed)[0]
         rows = np.flatnonzero(distance <= reach)
-        return self.failed[rows[np.lexsort((*self.failed[rows].T, distance[rows]))][:count]]
+        return self.failed[rows[np.lexsort((_tie_break(self.failed[rows]), distance[rows]))][:count]]

@@ -3,36 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import nnls
 
 from calibra import Array, Mask, Space
-from calibra_bayesopt.trust_region.surrogate import Surrogate
+from calibra_bayesopt.trust_region.surrogate import Quadratic, Surrogate
+from calibra_bayesopt.trust_region.wall import Wall
 
-_ITERATIONS = 12
-_FRACTIONS = np.array([1.0, 0.5, 0.25, 0.1, 0.02, 0.003])[:, None]
-
-
-@dataclass(frozen=True, eq=False)
-class Wall:
-    """The half-space normal · x <= level."""
-
-    normal: Array
-    level: float
-
-    @classmethod
-    def between(cls, inside: Array, outside: Array) -> "Wall | None":
-        """The plane midway between the convex hulls of two sets of points, or None if they overlap."""
-        origin = inside[0]
-        size = np.linalg.norm(outside - origin, axis=1).max()
-        is_inside = np.arange(len(inside) + len(outside)) < len(inside)
-        # The nearest points of the hulls: weights that are never negative, and sum to 1 on each side.
-        signed = np.vstack([origin - inside, outside - origin]).T / size
-        system = np.vstack([signed, 100.0 * is_inside, 100.0 * ~is_inside])
-        target = np.r_[np.zeros(len(origin)), 100.0, 100.0]
-        normal = signed @ nnls(system, target, maxiter=100 * len(is_inside))[0]
-        last, first = (inside @ normal).max(), (outside @ normal).min()
-        length = float(np.linalg.norm(normal))
-        return cls(normal / length, float(last + first) / (2 * length)) if last < first and length > 1e-9 else None
+_ITERATIONS = 20
+_FRACTIONS = np.array([1.0, 0.5, 0.25, 0.1, 0.02, 0.003])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +27,7 @@ def _in_ball(gradient: Array, matrix: Array, radius: float) -> Array:
     slopes = gradient @ axes
     curvatures = np.maximum(curvatures, 0)
     # No component may exceed the radius, which bounds the damping from below; Newton's method rises from there.
-    damping = max(float((np.abs(slopes) / radius - curvatures).max()), 1e-15 * curvatures[-1], 1e-150)
+    damping = max(float((np.abs(slopes) / radius - curvatures).max()), 1e-15 * curvatures[-1], 1e-30)
     for _ in range(20):
         u = -slopes / (curvatures + damping)
         length = float(np.sqrt(u @ u))
@@ -81,8 +58,13 @@ def _in_cube(x: Array, gradient: Array, matrix: Array, region: Region, held: Mas
     return at
 
 
-def newton_point(x: Array, gradient: Array, matrix: Array, region: Region, held: Mask) -> Array:
-    """The minimum in the region of the quadratic about x."""
+def newton_point(x: Array, quadratic: Quadratic, region: Region, held: Mask) -> Array:
+    """The minimum in the region of the quadratic about x; x itself if the quadratic is not finite."""
+    _, gradient, matrix = quadratic
+    size = np.abs(gradient).max() + np.abs(matrix).max()
+    if not 0 < size < np.inf:
+        return x
+    gradient, matrix = gradient / size, matrix / size
     goal = _in_cube(x, gradient, matrix, region, held)
     wall = region.wall
     if wall is None or goal @ wall.normal <= wall.level:
@@ -94,29 +76,38 @@ def newton_point(x: Array, gradient: Array, matrix: Array, region: Region, held:
 
 
 def _descend(surrogate: Surrogate, x: Array, region: Region, held: Mask, precision: float) -> Array:
-    start = None
+    """Levenberg-Marquardt, with a line search, since six values cost hardly more than one."""
+    gained, damping, was_slow = 0.0, 0.0, False
     for _ in range(_ITERATIONS):
         value, gradient, matrix = surrogate.quadratic(x)
-        if not np.isfinite(value + gradient.sum() + matrix.sum()):
-            break
-        start = value if start is None else start
-        line = x + _FRACTIONS * (newton_point(x, gradient, matrix, region, held) - x)
+        step = newton_point(x, (value, gradient, matrix + damping * np.eye(len(x))), region, held) - x
+        line = np.vstack([x + step * _FRACTIONS[:, None], x])
         values = surrogate.value(line)
-        if not values.min() < value:
+        best = int(values.argmin())
+        if not (gain := values[-1] - values[best]) > 0:
             break
-        x = line[values.argmin()]
-        if value - values.min() < max(precision, 1e-3 * (start - value)):
+        x, gained = line[best], gained + gain
+        # After a shortened step, damp enough to make the next full step about that short.
+        shortening = -(gradient @ step) / (step @ step) * (1 / _FRACTIONS[best] - 1) / 2
+        damping = max(2 * damping, shortening) if best else damping / 4
+        is_slow = gain < max(precision, 1e-3 * gained)
+        if is_slow and (was_slow or not damping):
             break
+        was_slow = is_slow
     return x
 
 
 def minimise(surrogate: Surrogate, space: Space, region: Region, precision: float) -> Array:
     """The surrogate's local minimum in the region, with integers at whole values."""
     x = _descend(surrogate, region.centre, region, np.zeros(len(space), dtype=bool), precision)
-    return settle(surrogate, space, x, region, precision) if space.integer.any() else x
+    if not space.integer.any():
+        return x
+    # Rounding may lose more than moving the integers gained.
+    options = np.array([round_off(surrogate, space, each, region, precision) for each in (x, region.centre)])
+    return np.asarray(options[surrogate.value(options).argmin()])
 
 
-def settle(surrogate: Surrogate, space: Space, x: Array, region: Region, precision: float) -> Array:
+def round_off(surrogate: Surrogate, space: Space, x: Array, region: Region, precision: float) -> Array:
     """x with its integers rounded, and the other parameters refitted to them."""
     x = space.snap(x)
     around = replace(region, centre=np.where(space.integer, x, region.centre))

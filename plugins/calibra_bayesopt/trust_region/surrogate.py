@@ -1,61 +1,123 @@
 """The objective near one point, as an emulator of the outputs predicts it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from calibra import Array, Emulator, FitContext, Problem
 from calibra_bayesopt.trust_region.runs import Runs
+from calibra_bayesopt.trust_region.transforms import Warp, stiffness_map, straightest_warp
 
-_MOST_RUNS = 160
+MOST_RUNS = 250
+"""A surrogate learns from no more runs than this, which bounds its time whatever the history."""
+
+Quadratic = tuple[float, Array, Array]
+"""A value, its gradient (d,) and a positive semi-definite curvature (d, d)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Knowledge:
+    """What every descent of one search shares."""
+
+    problem: Problem
+    emulator: Emulator
+    runs: Runs
+
+    def slope(self, y: Array) -> tuple[Array, Array]:
+        """The value's gradient in one run's outputs, and its Gauss-Newton weights."""
+        if self.problem.objective is None:
+            return np.ones(1), np.zeros(1)
+        loss = self.problem.objective.loss
+        return loss.slope(y, loss.profile(y))
+
+    @property
+    def neighbours(self) -> int:
+        """How many runs a surrogate learns from. Values alone must give the curvature too."""
+        d = len(self.problem.space)
+        wanted = 3 * (d + 1) if self.problem.objective else 3 * (d + 1) * (d + 2) // 4 + 4
+        return 3 * wanted if self.problem.noisy else wanted
 
 
 class Surrogate:
     """An emulator of the runs nearest a centre, and the objective that follows from it."""
 
-    def __init__(self, problem: Problem, emulator: Emulator, runs: Runs, centre: Array, start: Array | None) -> None:
+    def __init__(self, known: Knowledge, centre: Array, start: Array | None = None, extra: int = 0) -> None:
+        """`start` is the `hyperparameters` of an earlier surrogate, and `extra` adds to the usual number of runs."""
+        problem, d = known.problem, len(centre)
         self._objective = problem.objective
-        d = len(centre)
-        count = 4 * d + 4 if self._objective else (d + 2) * (d + 3) // 2 + d
-        rows = runs.nearest(centre, 300 if problem.noisy else min(count, _MOST_RUNS))
-        self.x, y = runs.x[rows], runs.y(rows)
-        self._centre = centre
-        self._size = 2 * float(np.abs(self.x - centre).max()) or 1.0
-        slope = np.ones(1)
-        if self._objective:
-            loss = self._objective.loss
-            slope, _ = loss.slope(y[0], loss.profile(y[0]))
-        y = y - (origin := y[0])
+        rows = known.runs.nearest(centre, min(known.neighbours + extra, MOST_RUNS))
+        self.x, y = known.runs.x[rows], known.runs.y(rows)
+        self._centre = self.x[0]
+        offsets = self.x - self._centre
+        slope, weights = known.slope(y[0])
+        # An output that the loss ignores here, such as one far beyond a detection limit, may matter elsewhere.
+        precision = np.maximum(np.sqrt(weights), 1e-3 / (np.abs(y).max(axis=0) + 1e-100))
+
+        self._warp = straightest_warp(offsets, y, precision) if self._objective and not problem.noisy else Warp()
+        z, stretch = self._warp.forward(y), self._warp.stretch(y[0])
+        self._origin, z = z[0], z - z[0]
+        self._map = stiffness_map(offsets, z * precision * stretch) if self._objective else np.eye(d)
+        # Emulators fall back on a constant trend when runs are few, and would then flatten every slope.
+        self._plane = np.zeros((d, z.shape[1]))
+        if len(z) < d + 1 + max(3, (d + 1) // 3) and not problem.noisy:
+            self._plane = np.linalg.lstsq(offsets, z, rcond=1e-6)[0]
+            z = z - offsets @ self._plane
+        context = FitContext(
+            noisy=problem.noisy,
+            quick=True,
+            start=start,
+            trend="linear" if self._objective else "quadratic",
+            weights=np.append(np.abs(z).mean(axis=0) * precision * stretch, 0),
+        )
+        self._map /= 2 * np.abs(offsets @ self._map).max() or 1.0
         # The last column is the value's change to first order. Its sd allows for errors that outputs share.
-        context = FitContext(noisy=problem.noisy, quick=True, start=start, trend="linear")
-        self.fitted = emulator.fit(self._inputs(self.x), np.c_[y, y @ slope], context)
-        self._origin = origin if problem.noisy else origin - self.fitted.mean(self._inputs(self.x[:1]))[0, :-1]
+        self._fitted = known.emulator.fit(self._inputs(self.x), np.c_[z, z @ (slope * stretch)], context)
+        if not problem.noisy:  # Small gains would drown in an emulator's error at the centre itself.
+            self._origin = self._origin - self._fitted.mean(self._inputs(self.x[:1]))[0, :-1]
+        self.hyperparameters = self._fitted.hyperparameters
+        noise = self._fitted.noise
+        self.noise = float(np.hypot(noise[-1], np.linalg.norm(weights * noise[:-1] ** 2))) if problem.noisy else 0.0
+        """The sd by which the value of a run scatters."""
 
     def _inputs(self, x: Array) -> Array:
-        return 0.5 + (x - self._centre) / self._size
+        return 0.5 + (x - self._centre) @ self._map
 
-    def outputs(self, x: Array) -> Array:
-        """(k, m) the predicted outputs at x (k, d)."""
-        return self._origin + self.fitted.mean(self._inputs(x))[:, :-1]
+    def _outputs(self, x: Array, emulated: Array) -> Array:
+        return self._warp.back(self._origin + emulated[..., :-1] + (x - self._centre) @ self._plane)
 
     def value(self, x: Array) -> Array:
-        """(k,) the predicted objective; infinite where the predicted outputs are not valid."""
-        y = self.outputs(x)
+        """(k,) the predicted objective at x (k, d); infinite where the predicted outputs are not valid."""
+        y = self._outputs(x, self._fitted.mean(self._inputs(x)))
         value = self._objective.value(x, y) if self._objective else y[:, 0]
         return np.where(np.isnan(value), np.inf, value)
 
     def doubt(self, x: Array) -> Array:
         """(k,) the sd of `value`."""
-        return self.fitted.predict(self._inputs(x)).sd[:, -1]
+        return self._fitted.predict(self._inputs(x)).sd[:, -1]
 
-    def quadratic(self, x: Array) -> tuple[float, Array, Array]:
-        """The value, gradient (d,) and a positive semi-definite curvature (d, d) at one x."""
-        y = self.outputs(x[None])[0]
+    def _slopes(self, inputs: Array) -> Array:
+        return self._fitted.jacobian(inputs)[:, :-1] @ self._map + self._plane.T
+
+    def quadratic(self, x: Array) -> Quadratic:
+        """The objective about one x."""
+        inputs = self._inputs(x[None])
+        y = self._outputs(x, self._fitted.mean(inputs)[0])
         if self._objective:
-            jacobian = self.fitted.jacobian(self._inputs(x[None]))[0, :-1] / self._size
-            with np.errstate(all="ignore"):
-                return self._objective.quadratic(x, y, jacobian)
+            return self._objective.quadratic(x, y, self._slopes(inputs)[0] * self._warp.stretch(y)[:, None])
         step = 1e-3
-        offsets = step * np.vstack([np.zeros(len(x)), np.eye(len(x))])
-        slopes = self.fitted.jacobian(self._inputs(x) + offsets)[:, 0] / self._size
-        change = (slopes[1:] - slopes[0]) / (step * self._size)
+        slopes = self._slopes(inputs + step * np.eye(len(x) + 1, len(x), -1))[:, 0]
+        change = self._map @ (slopes[1:] - slopes[0]) / step
         curvatures, axes = np.linalg.eigh((change + change.T) / 2)
         return float(y[0]), slopes[0], (axes * np.maximum(curvatures, 0)) @ axes.T
+
+    def plausible_quadratics(self, x: Array, spacing: float, count: int, rng: np.random.Generator) -> list[Quadratic]:
+        """The objective about x under `count` simulators that the runs allow, with slopes over this spacing."""
+        points = x + spacing * np.vstack([np.zeros(len(x)), np.eye(len(x)), -np.eye(len(x))])
+        inputs = self._inputs(points)
+        drawn = np.swapaxes(self._fitted.draws(rng, count)(inputs), 0, 1)
+        y = self._outputs(points, drawn)
+        jacobians = np.swapaxes(y[:, 1 : len(x) + 1] - y[:, len(x) + 1 :], 1, 2) / (2 * spacing)
+        if self._objective:
+            return [self._objective.quadratic(x, *each) for each in zip(y[:, 0], jacobians, strict=True)]
+        value, _, matrix = self.quadratic(x)
+        return [(value, jacobian[0], matrix) for jacobian in jacobians]

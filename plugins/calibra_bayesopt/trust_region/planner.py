@@ -1,0 +1,174 @@
+"""The next runs of one descent: a design about its start, steps, and probes that test its apparent end."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from calibra import Array
+from calibra_bayesopt.trust_region.descent import FIRST_RADIUS, Descent, Kind, Trial
+from calibra_bayesopt.trust_region.runs import SAME, gaps, notches, runnable, unseen_directions
+from calibra_bayesopt.trust_region.step import Region, minimise, newton_point, round_off
+from calibra_bayesopt.trust_region.surrogate import Knowledge, Surrogate
+from calibra_bayesopt.trust_region.wall import wall_near
+
+_SMALLEST_RADIUS = 1e-9
+_PROBE_LENGTHS = 0.1 * 0.25 ** np.arange(6)
+_LEAPS = 2
+
+
+class Ambition(NamedTuple):
+    """A descent ends when no step promises `gain`, or when its latest steps together have made less `progress`."""
+
+    gain: float
+    progress: float
+
+
+class Planner:
+    """Adds up to `count` trials to a descent, or ends it."""
+
+    def __init__(self, known: Knowledge, descent: Descent, busy: Array, count: int, rng: np.random.Generator) -> None:
+        self._known, self._descent, self._busy, self._rng = known, descent, busy, rng
+        self._space, self._runs = known.problem.space, known.runs
+        self._wanted = len(descent.trials) + count
+        self._notches = notches(self._space, descent.centre)
+
+    @property
+    def _room(self) -> int:
+        return self._wanted - len(self._descent.trials)
+
+    def plan(self, ambition: Ambition) -> None:
+        """With no trial under way afterwards, the descent has ended."""
+        descent = self._descent
+        if descent.phase == "design":
+            self._design()
+        if descent.phase == "design":
+            return
+        if descent.value is None:
+            descent.end("stalled")
+        elif len(self._runs.x) < 2:  # All about the one good run has failed.
+            descent.radius /= 2
+            self._scatter(descent.centre, descent.radius)
+            if not descent.trials:
+                descent.end("arrived")
+        elif descent.progress <= max(ambition.progress, descent.noise) or descent.radius < _SMALLEST_RADIUS:
+            descent.end("stalled")
+        else:
+            self._advance(ambition.gain)
+            if not descent.trials:
+                descent.end("arrived")
+
+    def _take(self, x: Array, kind: Kind = "other", gain: float = 0.0, spacing: float = 0.0) -> bool:
+        """Ask for x, unless a run within this spacing is finished or under way, or the batch is full."""
+        x = runnable(self._space, x)
+        if not self._room or min(self._runs.gaps(x[None])[0], gaps(x[None], self._busy)[0]) <= max(spacing, SAME):
+            return False
+        self._descent.trials.append(Trial(x, kind, float(gain), self._descent.radius))
+        self._busy = np.vstack([self._busy, x])
+        return True
+
+    def _surround(self, step: float, reach: float) -> None:
+        """Take a point in each direction that no run within reach has tried."""
+        centre = self._descent.centre
+        unit = np.maximum(step, self._notches)
+        offsets = (np.vstack([self._runs.x[self._runs.nearest(centre, 6 * len(centre))], self._busy]) - centre) / unit
+        for direction in unseen_directions(offsets[np.linalg.norm(offsets, axis=1) <= reach / step], 0.3):
+            if not self._room:
+                break
+            ends = runnable(self._space, centre + self._rng.permutation([-1, 1])[:, None] * unit * direction)
+            lengths = np.abs((ends - centre) / unit @ direction).round(1)
+            any(self._take(ends[end]) for end in np.argsort(-lengths, kind="stable") if lengths[end] > 0.3)
+
+    def _design(self) -> None:
+        descent, problem = self._descent, self._known.problem
+        # Short moves give the best slopes, unless they drown in noise, or the curvature must come from values too.
+        step = 0.02 if problem.objective and not problem.noisy else 0.15
+        if self._take(descent.centre) or descent.value is not None or self._runs.gaps(descent.centre[None])[0] > SAME:
+            self._surround(step, max(3 * step, 0))
+        if not descent.trials and (descent.value is not None or self._runs.gaps(descent.centre[None])[0] <= SAME):
+            descent.phase = "descend"
+
+    def _advance(self, enough: float) -> None:
+        descent, space = self._descent, self._space
+        surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters, 1 * (self._wanted - 1))
+        descent.hyperparameters, descent.noise = surrogate.hyperparameters, surrogate.noise
+        enough = max(enough, descent.noise / 2)
+        while True:
+            wall = wall_near(self._runs, descent.centre, max(4 * descent.radius, 0.3))
+            region = Region(descent.centre, descent.radius, wall)
+            goal = minimise(surrogate, space, region, 0.01 * enough)
+            here, there = surrogate.value(np.array([descent.centre, goal]))
+            gain, length = here - there, float(np.linalg.norm(goal - descent.centre))
+            if not self._hitch(goal, 0.3 * length):
+                break
+            surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters)
+        # On a gentle slope, a small region promises little only because it is small.
+        growing = length > 0.9 * descent.radius and not descent.misses and gain > 0.01 * enough
+        if gain > enough or growing:
+            if gaps(goal[None], self._busy)[0] > 0.1 * length:
+                self._take(goal, "step", gain)
+            if descent.trials and self._room:
+                self._accompany(surrogate, region, goal)
+        if gain > 10 * enough and descent.trials and not descent.misses:
+            descent.probes = 0
+        if not descent.trials:
+            self._probe(surrogate, region, enough)
+        if not descent.trials and wall is not None:
+            self._leap(surrogate, here, enough)
+
+    def _hitch(self, goal: Array, within: float) -> bool:
+        """Move for free to a better run near the goal, such as one on an earlier descent's path."""
+        descent, row = self._descent, self._runs.nearest(goal, 1)[0]
+        if self._runs.value[row] >= descent.level or np.linalg.norm(self._runs.x[row] - goal) > within:
+            return False
+        descent.centre, descent.value = self._runs.x[row], float(self._runs.value[row])
+        return True
+
+    def _accompany(self, surrogate: Surrogate, region: Region, goal: Array) -> None:
+        """Fill the batch with the minima of other plausible simulators, and then with points about the goal."""
+        length = float(np.linalg.norm(goal - region.centre))
+        nearby = Region(goal, 0.75 * length, region.wall)
+        for quadratic in surrogate.plausible_quadratics(goal, 0.3 * length, self._room, self._rng):
+            self._take(newton_point(goal, quadratic, nearby, self._space.integer), spacing=0.02 * length)
+        self._scatter(goal, 0.5 * length)
+
+    def _scatter(self, around: Array, distance: float) -> None:
+        """Fill the batch with points at this distance, in the directions that the runs there say least about."""
+        d = len(around)
+        unit = np.maximum(distance, self._notches)
+        nearest = self._runs.x[self._runs.nearest(around, 2 * d)]
+        for _ in range(self._room):
+            offsets = (np.vstack([nearest, self._busy]) - around) / unit
+            offsets /= 1 + (np.linalg.norm(offsets, axis=1, keepdims=True) / 2) ** 3
+            vagueness = np.linalg.inv(offsets.T @ offsets + 0.05 * np.eye(d))
+            direction = vagueness @ vagueness @ self._rng.normal(size=d)
+            x = around + unit * direction / np.linalg.norm(direction)
+            self._take(np.where((x < 0) | (x > 1), 2 * around - x, x))
+
+    def _probe(self, surrogate: Surrogate, region: Region, enough: float) -> None:
+        """Run where the surrogate, which sees no gain, may be wrong."""
+        descent, space, centre = self._descent, self._space, region.centre
+        here, _, matrix = surrogate.quadratic(centre)
+        if descent.probes > (2 * len(centre) + 1 if descent.polished else 1) or not np.isfinite(matrix).all():
+            return
+        directions = np.vstack([np.linalg.eigh(matrix)[1].T, np.eye(len(centre))])
+        moves = np.outer([-1, 1], _PROBE_LENGTHS).reshape(-1, 1, 1) * directions
+        candidates = [*space.snap(centre + moves.reshape(-1, len(centre)))]
+        wide = Region(centre, FIRST_RADIUS, region.wall)
+        for move in np.vstack([np.eye(len(centre))[space.integer], -np.eye(len(centre))[space.integer]]):
+            neighbour = space.encode(np.clip(space.decode(centre) + move, space.low, space.high))
+            candidates.append(round_off(surrogate, space, neighbour, wide, enough))
+        x = np.array(candidates)
+        hope = here - surrogate.value(x) + 2 * surrogate.doubt(x)
+        if region.wall is not None:
+            hope[x @ region.wall.normal > region.wall.level] = 0
+        for each in x[np.argsort(-hope, kind="stable")[: np.sum(hope > 2 * enough)]]:
+            descent.probes += self._take(each, spacing=0.5 * float(np.linalg.norm(each - centre)))
+
+    def _leap(self, surrogate: Surrogate, here: float, enough: float) -> None:
+        """Step through the wall, since a few runs may have failed by chance, or in a thin sheet."""
+        descent = self._descent
+        while descent.leaps < _LEAPS and not descent.trials:
+            beyond = minimise(surrogate, self._space, Region(descent.centre, 0.03 * 4**descent.leaps), enough)
+            descent.leaps += 1
+            if (gain := here - surrogate.value(beyond[None])[0]) > 3 * enough:
+                self._take(beyond, "leap", gain)
