@@ -48,9 +48,7 @@ def measure(quick):
             theirs = np.array([salib(function, dimensions, seed) for seed in seeds])
             errors.append([np.median(np.abs(each - truth).max(1)) for each in (value, theirs)])
             held.append((low - 1e-6 <= truth) & (truth <= high + 1e-6))
-            print(
-                f"{function.__name__}: intervals held {held[-1].mean():.2f}, widest {np.median((high - low).max(1)):.2g}"
-            )
+            print(f"{function.__name__}: held {held[-1].mean():.2f}, widest {np.median((high - low).max(1)):.2g}")
             yield Row(f"{function.__name__}: largest error of a total index", errors[-1][0], "SALib", errors[-1][1])
         mine, theirs = np.exp(np.log(errors).mean(0))
         yield Row(f"{label} functions: geometric mean", mine, "SALib", theirs, "1", mine <= theirs)

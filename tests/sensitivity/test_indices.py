@@ -67,7 +67,7 @@ def holds(estimate, truth):
 
 
 def test_all_three_orders_match_the_closed_form():
-    indices = sobol_indices(Known(ishigami, 3), cube(3), np.random.default_rng(0))
+    indices = sobol_indices(Known(ishigami, 3), cube(3), np.zeros(1), np.random.default_rng(0))
     assert indices.pairs.tolist() == [[0, 1], [0, 2], [1, 2]]
     for estimate, truth in ((indices.first, [A, B, 0]), (indices.total, [A + AC, B, AC]), (indices.second, [0, AC, 0])):
         assert estimate.value[0] == pytest.approx(truth, abs=0.004)
@@ -79,7 +79,7 @@ def test_all_three_orders_match_the_closed_form():
 def test_any_product_has_its_closed_form_indices(slopes):
     slopes = np.array(slopes)
     model = Known(lambda x: np.prod(1 + slopes * (2 * x - 1), axis=1, keepdims=True), len(slopes))
-    indices = sobol_indices(model, cube(len(slopes)), np.random.default_rng(0))
+    indices = sobol_indices(model, cube(len(slopes)), np.zeros(1), np.random.default_rng(0))
     each = slopes**2 / 3
     variance = np.prod(1 + each) - 1
     assert indices.first.value[0] == pytest.approx(each / variance, abs=0.02)
@@ -90,7 +90,7 @@ def test_any_product_has_its_closed_form_indices(slopes):
 
 def test_among_many_parameters_the_interacting_pair_is_found():
     model = Known(lambda x: x.sum(1, keepdims=True) + 12 * (x[:, [3]] - 0.5) * (x[:, [18]] - 0.5), 20)
-    indices = sobol_indices(model, cube(20), np.random.default_rng(0))
+    indices = sobol_indices(model, cube(20), np.zeros(1), np.random.default_rng(0))
     assert indices.pairs[indices.second.value[0].argmax()].tolist() == [3, 18]
     assert indices.second.value.max() == pytest.approx(12 / 32, abs=0.02)
 

@@ -1,6 +1,7 @@
 """The sensitivity stage, through whole studies."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -12,6 +13,10 @@ from calibra.report.sections.sensitivity import describe
 from calibra.store.document import Document
 
 UNIT = {"bounds": [0, 1]}
+
+
+def held(folder):
+    return xr.open_datatree(folder / "s.zarr", engine="zarr")["sensitivity"].attrs["held"]
 
 
 @pytest.fixture
@@ -28,7 +33,7 @@ def analyse(tmp_path):
     return run
 
 
-def test_adds_runs_until_it_is_settled_and_holds_only_what_is_inert(analyse):
+def test_adds_runs_until_it_is_settled_and_holds_only_what_is_inert(analyse, tmp_path):
     def simulate(p):
         return {"y": np.sin(7 * p["a"]) + 3 * (p["a"] - 0.5) * (p["b"] - 0.5), "dull": 0.1}
 
@@ -40,7 +45,8 @@ def test_adds_runs_until_it_is_settled_and_holds_only_what_is_inert(analyse):
     assert rows["y", "b"]["second"]["a"]["value"] == pytest.approx(interaction, abs=0.02)
     assert rows["dull", "a"]["verdict"] == "constant"
     assert summary["runs"]["ok"] < 70
-    assert section.tables[0].rows[-1][::3] == ["c", "indistinguishable from zero; held at 120"]
+    assert re.fullmatch(r"Indistinguishable from zero, and at most 0.00\d: c.", section.sentences[1])
+    assert held(tmp_path) == {"c": 120}
     assert not section.cautions
 
 
@@ -70,12 +76,12 @@ def test_failed_runs_are_left_out_with_a_warning(analyse):
     assert "extrapolate" in section.cautions[0]
 
 
-def test_a_parameter_is_not_held_where_runs_fail(analyse):
+def test_a_parameter_is_not_held_where_runs_fail(analyse, tmp_path):
     def simulate(p):
         return {"y": np.nan if p["b"] > 0.4 else p["a"]}
 
     _, _, section = analyse(simulate, dict.fromkeys("abc", UNIT), sensitivity={"runs": 64, "fix_below": 0.01})
-    assert [row[0] for row in section.tables[0].rows if "held" in row[-1]] == ["c"]
+    assert held(tmp_path) == {"c": 0.5}
     assert "Not held, since runs fail near the default: b." in section.sentences
 
 

@@ -26,7 +26,7 @@ def validate(tmp_path):
     def run(scale="linear", parameters=PARAMETERS, noise=0, **validation):
         def simulate(p, context):
             scatter = noise * context.rng.normal(size=20) if noise else 0
-            return {"time": np.linspace(0.2, 6, 20), "y": p["floor"] + p["top"] * np.exp(-p["rate"] * times) + scatter}
+            return {"time": times, "y": p["floor"] + p["top"] * np.exp(-p["rate"] * times) + scatter}
 
         times = TIMES
         lines = [f"y,{time},{value}" for time, value in zip(TIMES, MEASURED, strict=True)]

@@ -10,7 +10,7 @@ from calibra.report.sections import Section, Table, counted, number
 from calibra.store.document import Document
 
 _FIGURES = ("first", "first_low", "first_high", "total", "total_low", "total_high")
-_MOST_COLUMNS, _MOST_NAMED, _MOST_PAIRS = 6, 6, 8
+_MOST_COLUMNS, _MOST_NAMED, _MOST_PAIRS = 6, 10, 8
 
 
 def _cells(document: Document) -> list[Cell]:
@@ -58,19 +58,22 @@ def _index(document: Document, order: str, cell: int, position: int) -> str:
     return f"{value:z.3f} ({low:z.3f} to {high:z.3f})"
 
 
+def _inert(document: Document) -> Any:
+    """(d,) whether a parameter is negligible, and its intervals all reach zero."""
+    return (document["overall"] == "negligible") & (document["total_low"].max(0) < 1e-4)
+
+
 def _tables(document: Document, cells: list[Cell]) -> list[Table]:
     names, total, held = document["parameter"].tolist(), document["total"], document.attributes["held"]
     varying = np.flatnonzero(~document["constant"])
     order = np.argsort(-total.max(0).round(3), kind="stable")
+    order = order[~_inert(document)[order]]
     several = len(varying) > 1
     rows = []
     for i in order:
         j, verdict = varying[total[varying, i].argmax()], str(document["overall"][i])
-        if verdict == "negligible" and document["total_low"][:, i].max() < 1e-4:
-            verdict = "indistinguishable from zero"
-        if names[i] in held:
-            verdict += f"; held at {number(held[names[i]])}"
-        place = [str(cells[j]) if total[j, i] >= 0.0005 else ""] * several
+        verdict += "; held" * (names[i] in held)
+        place = [str(cells[j])] * several
         rows.append([names[i], _index(document, "total", j, i), _index(document, "first", j, i), *place, verdict])
     subject = "the output that each parameter moves most" if several else str(cells[varying[0]])
     columns = ["parameter", "total", "first order", *["output"] * several, "verdict"]
@@ -102,8 +105,11 @@ def describe(document: Document) -> Section:
         return Section("Sensitivity", [f"Every output is constant over {runs}."], cautions=cautions)
 
     sentences = [f"From {runs}, the total index is surely above {threshold} for {_listed(matter) or 'no parameter'}."]
+    if (inert := _inert(document)).any():
+        most = number(math.ceil(1000 * document["total_high"][:, inert].max() + 1e-9) / 1000)
+        sentences.append(f"Indistinguishable from zero, and at most {most}: {', '.join(names[inert])}.")
     if facts["held"]:
-        sentences.append(f"Screening holds {counted(len(facts['held']), 'parameter')} in later stages.")
+        sentences.append(f"Screening holds {counted(len(facts['held']), 'negligible parameter')} in later stages.")
     if facts["screening"] and (spared := [name for name in negligible if name not in facts["held"]]):
         reason = "runs fail near the default" if facts["failed"] else "no other parameter would be left"
         sentences.append(f"Not held, since {reason}: {_listed(spared)}.")

@@ -42,7 +42,11 @@ def describe(document: Document) -> Section:
         tables.append(Table(["output", "in sample", "held out"], rows, "Root mean square errors over all splits"))
     cautions = []
     if not facts["verified"]:
-        found = "has not been checked by runs" if facts["emulator_error"] is None else "failed its check on fresh runs"
+        found = (
+            "has not been checked by runs"
+            if facts["emulator_error"] is None
+            else "did not pass its check on fresh runs"
+        )
         cautions.append(
             f"The emulator behind the refits {found}, so these errors are rough. Raise validation.max_runs."
         )

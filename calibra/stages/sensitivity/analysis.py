@@ -1,6 +1,6 @@
 """From runs to indices, their check, and a verdict on each parameter."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,7 +57,8 @@ class Analysis:
 
     def settled(self, threshold: float) -> bool:
         """Whether more runs would be unlikely to change which parameters matter."""
-        width = self.indices.total.high - self.indices.total.low
+        # Runs would not lessen the error of Monte Carlo.
+        width = np.maximum(2 * self.indices.doubt, self.check.unexplained[:, None])
         # An index that lies on the threshold itself would never be decided.
         known = self.negligible(threshold) | (width < threshold / 4)
         decided = self.matters(threshold).any(0) | known.all(0)
@@ -104,11 +105,13 @@ def analyse(emulator: Emulator, inputs: Inputs, x: Array, y: Array, context: Fit
 
     if constant.all():
         nothing, none = np.zeros((3, len(constant), x.shape[1])), np.zeros(len(constant))
-        zero = SobolIndices(Estimate(*nothing), Estimate(*nothing), Estimate(*nothing[..., :0]), np.empty((0, 2), int))
+        each, pairs = Estimate(*nothing), np.empty((0, 2), int)
+        zero = SobolIndices(each, each, Estimate(*nothing[..., :0]), pairs, each.value)
         return Analysis(zero, Check(y, np.zeros_like(y), none, none + 1, constant), constant)
 
     model = emulator.fit(x, (y - centre)[:, varies] / size[varies], context)
-    check, indices = _check(model, inputs, bool(context.noisy), rng), sobol_indices(model, inputs, rng)
+    check = _check(model, inputs, bool(context.noisy), rng)
+    indices = sobol_indices(model, inputs, check.unexplained, rng)
     # What the emulator misses could be the work of any parameter, even one that it takes for inert.
     value, _, high = indices.total
     total = indices.total._replace(high=np.maximum(high, value + (1 - value) * check.unexplained[:, None]))
@@ -120,4 +123,4 @@ def analyse(emulator: Emulator, inputs: Inputs, x: Array, y: Array, context: Fit
         filled(check.coverage, 1),
         filled(check.passed.astype(float), 1) > 0,
     )
-    return Analysis(replace(indices, first=first, total=total, second=second), whole, constant)
+    return Analysis(SobolIndices(first, total, second, indices.pairs, filled(indices.doubt)), whole, constant)

@@ -45,6 +45,8 @@ class SobolIndices:
     """(m, p)"""
     pairs: Indices
     """(p, 2) the parameters of each second-order index."""
+    doubt: Array
+    """(m, d) the half-width that the total indices' intervals would have without Monte Carlo error."""
 
 
 def _moments(function: Callable[[Array], Array], width: int, sample: Array, paired: Indices) -> Array:
@@ -84,12 +86,12 @@ def _power_of_two(wanted: float, least: int, most: int) -> int:
     return int(2 ** np.floor(np.log2(np.clip(wanted, least, most))))
 
 
-def sobol_indices(model: FittedEmulator, inputs: Inputs, rng: np.random.Generator) -> SobolIndices:
-    """The indices of the model's mean, for outputs of about unit size."""
+def sobol_indices(model: FittedEmulator, inputs: Inputs, unexplained: Array, rng: np.random.Generator) -> SobolIndices:
+    """The indices of the model's mean, for outputs of about unit size. It misses `unexplained` (m,) of each."""
     from scipy.stats import qmc
 
     dimensions, outputs = model.x.shape[1], model.y.shape[1]
-    count = _power_of_two(2e7 / ((dimensions + 1) * (outputs + 100 + len(model.x) / 4)), 512, 8192)
+    count = _power_of_two(2e7 / ((dimensions + 1) * (outputs + 100 + len(model.x) / 4)), 1024, 8192)
     shares = qmc.Sobol(2 * dimensions, rng=rng).random(count)
     sample = inputs.at(shares.reshape(-1, dimensions)).reshape(count, 2, dimensions)
     few = sample[: _power_of_two(2e5 / ((dimensions + 1) * outputs), 64, 256)]
@@ -108,11 +110,15 @@ def sobol_indices(model: FittedEmulator, inputs: Inputs, rng: np.random.Generato
     draws = 100 if outputs <= 20 else 40
     drawn = _moments(model.draws(rng, draws), draws * outputs, few, paired).reshape(draws, outputs, -1)
     shifts = _ratios(drawn, dimensions) - _ratios(_moments(model.mean, outputs, few, paired), dimensions)
-    half = np.hypot(monte_carlo, np.quantile(np.abs(shifts), 0.95, axis=0, method="weibull"))
+    # Draws take the emulator at its word. By the delta method, n runs with its measured error leave this much doubt.
+    measured = 4 * np.sqrt(np.abs(value * (1 - value)) * unexplained[:, None] / len(model.x))
+    doubt = np.maximum(np.quantile(np.abs(shifts), 0.95, axis=0, method="weibull"), measured)
+    half = np.hypot(monte_carlo, doubt)
 
     # An estimate stays raw, even below 0, and inside its interval.
     ends = np.array(
         [value, np.minimum(np.maximum(value - half, 0), value), np.maximum(np.minimum(value + half, 1), value)]
     )
     first, total, second = (Estimate(*each) for each in np.split(ends, [dimensions, 2 * dimensions], axis=-1))
-    return SobolIndices(first, total, second, paired[np.column_stack(np.triu_indices(len(paired), 1))])
+    pairs = paired[np.column_stack(np.triu_indices(len(paired), 1))]
+    return SobolIndices(first, total, second, pairs, doubt[:, dimensions : 2 * dimensions])

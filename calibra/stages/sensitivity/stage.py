@@ -46,7 +46,7 @@ def _grow(controller: Controller, inputs: Inputs, size: int) -> None:
         new = points[KDTree(pool.x).query(points)[0] > 1e-12]
         if not controller.noisy:
             new = new[np.sort(np.unique(new, axis=0, return_index=True)[1])]
-        return new[: max(size - int(inputs.plausible(pool.x).sum()), 0)]
+        return np.asarray(new[: max(size - int(inputs.plausible(pool.x).sum()), 0)])
 
     controller.evaluate(f"draws of {size}", choose)
     controller.ledger.check_that_runs_work()
@@ -100,21 +100,26 @@ def _arrays(controller: Controller, analysis: Analysis, pool: Pool, threshold: f
     return arrays
 
 
+def budget(settings: Sensitivity, parameters: int) -> int:
+    """The largest size of the design."""
+    return settings.runs or settings.max_runs or max(30 * parameters, 300)
+
+
 def run(controller: Controller, settings: Sensitivity) -> Document:
     inputs, dimensions = Inputs(controller.space), len(controller.space)
     threshold = settings.fix_below or USUAL_THRESHOLD
-    budget = settings.runs or settings.max_runs or max(30 * dimensions, 300)
-    controller.begin(budget)
+    most = budget(settings, dimensions)
+    controller.begin(most)
     stored = int(inputs.plausible(_learnable(controller).x).sum())
-    size = settings.runs or min(max(3 * dimensions + 12, stored), budget)
+    size = settings.runs or min(max(3 * dimensions + 12, stored), most)
     while True:
         _grow(controller, inputs, size)
         pool = _learnable(controller)
         analysis = _analyse(controller, inputs, pool)
         settled = analysis is not None and analysis.settled(threshold)
-        if settled or size == budget:
+        if settled or size == most:
             break
-        size = min(math.ceil(size * _GROWTH), budget)
+        size = min(math.ceil(size * _GROWTH), most)
     if analysis is None:
         raise StudyError(
             f"sensitivity: only {len(pool.usable)} of {len(pool)} runs succeeded, too few for indices. "
@@ -122,7 +127,7 @@ def run(controller: Controller, settings: Sensitivity) -> Document:
         )
 
     if settings.fix_below is not None:
-        _screen(controller, analysis.negligible(threshold).all(0), pool)
+        _screen(controller, np.asarray(analysis.negligible(threshold).all(0)), pool)
     attributes = {
         "runs": len(pool),
         "failed": int(pool.failed.sum()),

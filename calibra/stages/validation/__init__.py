@@ -1,5 +1,5 @@
 """The validation stage: how well a fit predicts measurements that it has not seen."""
 
-from calibra.stages.validation.stage import run
+from calibra.stages.validation.stage import budget, run
 
-__all__ = ["run"]
+__all__ = ["budget", "run"]

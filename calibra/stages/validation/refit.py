@@ -93,14 +93,15 @@ class Split:
             x = trials[np.flatnonzero(values <= values.min() + _NEGLIGIBLE_GAIN / 2)[-1]]
         return x
 
-    def refit(self, model: LocalModel, start: Array) -> Array:
-        """(d,) the best fit near `start`."""
-        space = self.objective.space
-        x = self._descend(model, start, np.ones(len(space), bool))
-        if not space.integer.any():
-            return x
-        whole = np.array([self._descend(model, each, ~space.integer) for each in (start, space.snap(x))])
-        return np.asarray(whole[self._values(model, whole).argmin()])
+    def refit(self, model: LocalModel, starts: Array) -> tuple[Array, float]:
+        """The best fit (d,) near the best of `starts` (k, d), and what it gains on that start."""
+        space, values = self.objective.space, self._values(model, starts)
+        start = starts[values.argmin()]
+        found = self._descend(model, start, np.ones(len(space), bool))[None]
+        if space.integer.any():
+            found = np.array([self._descend(model, each, ~space.integer) for each in (start, space.snap(found[0]))])
+        reached = self._values(model, found)
+        return found[reached.argmin()], float(values.min() - reached.min())
 
     def residuals(self, y: Array) -> Array:
         """(n,) of all observations given y (m,), with the noise, scales and offsets that suit the kept ones."""

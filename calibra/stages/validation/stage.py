@@ -17,7 +17,7 @@ from calibra.study.splits import hold_out
 from calibra.study.stages import Validation
 
 TOLERANCE = 0.02
-"""The emulator's error that passes, as half the sum of its squares in units of the measurements' noise."""
+"""In log-likelihood: half the emulator's squared error, in units of the noise, and what the mean refit may gain."""
 
 
 def _error(loss: Loss, nuisance: Array, model: LocalModel, runs: Pool) -> float:
@@ -25,7 +25,7 @@ def _error(loss: Loss, nuisance: Array, model: LocalModel, runs: Pool) -> float:
     errors = model.mean(runs.x) - runs.y
     errors[np.abs(errors) <= 1e-6 * np.abs(runs.y)] = 0
     sizes = [loss.curvature(y, nuisance, error[:, None]).item() for y, error in zip(runs.y, errors, strict=True)]
-    chance = loss.curvature(runs.y[0], nuisance, np.diag(model.fitted.noise)).trace()
+    chance = loss.slope(runs.y[0], nuisance)[1] @ model.fitted.noise**2
     return max(float(np.mean(sizes) - chance * (1.5 + 3 * np.sqrt(2 / runs.y.size))) / 2, 0)
 
 
@@ -42,11 +42,16 @@ def _root_mean_square(residuals: Array, among: Mask) -> Array:
     return np.asarray(np.sqrt(np.mean(residuals**2, axis=-1, where=among)))
 
 
+def budget(settings: Validation, parameters: int) -> int:
+    """The most runs that the stage may make."""
+    return 10 * parameters + 10 if settings.max_runs is None else settings.max_runs
+
+
 def run(controller: Controller, settings: Validation) -> Document:
     space, loss, study, fit = controller.space, controller.loss, controller.study, controller.result("fit")
     assert fit is not None  # The study refuses a validation without one.
-    budget = 10 * len(space) + 10 if settings.max_runs is None else settings.max_runs
-    controller.begin(budget)
+    most = budget(settings, len(space))
+    controller.begin(most)
     objective, noisy = Objective(space, loss), controller.noisy
     best = space.encode(np.array([fit.attributes["parameters"][name] for name in space.names], dtype=float))
     nuisance = loss.profile(fit["y"])
@@ -54,25 +59,27 @@ def run(controller: Controller, settings: Validation) -> Document:
     splits = [Split(objective, study.likelihood, each) for each in held]
     weights = loss.slope(fit["y"], nuisance)[1]
 
-    error, passed, checks = None, False, 0
+    error, accurate, checks, optima = None, False, 0, np.tile(best, (len(splits), 1))
     while True:
         pool = controller.pool()
         if len(pool.usable) < 2:
             raise StudyError("validation: the fit left fewer than 2 successful runs. Raise fit.max_runs.")
-        context = FitContext(controller.seed("emulator"), noisy, quick=True, trend="linear")
+        context = FitContext(controller.seed("emulator"), noisy, trend="linear", map=controller.map)
         model = LocalModel.near(study.emulator, objective, pool.usable, best, context, weights)
-        optima = space.snap(np.array([_clear_of_failures(model, each.refit(model, best), pool) for each in splits]))
+        refits = [each.refit(model, np.array([best, before])) for each, before in zip(splits, optima, strict=True)]
+        optima = space.snap(np.array([_clear_of_failures(model, x, pool) for x, _ in refits]))
         # The refits that lie farthest from any run are those that the emulator is likeliest to get wrong.
         known = model.fitted.x[: 0 if noisy else None]
         untried = optima[spread_out(model.scaled(optima), known, max(len(space), 3))]
-        passed |= not len(untried)
-        if passed or controller.spent >= budget:
+        # Along a flat valley, an emulator can be right at the refits and yet have stopped them short.
+        steady = noisy or np.mean([gain for _, gain in refits]) <= TOLERANCE
+        passed = (accurate and steady) or not len(untried)
+        if passed or controller.spent >= most:
             break
         checks += 1
-        fresh = controller.evaluate(f"check {checks}", partial(np.copy, untried[: budget - controller.spent]))
-        if len(fresh.usable):
-            error = _error(loss, nuisance, model, fresh.usable)
-            passed = error <= TOLERANCE and not fresh.failed.any()
+        fresh = controller.evaluate(f"check {checks}", partial(np.copy, untried[: most - controller.spent]))
+        error = _error(loss, nuisance, model, fresh.usable) if len(fresh.usable) else error
+        accurate = error is not None and error <= TOLERANCE and not fresh.failed.any()
 
     measured = loss.observations.censored == 0
     residuals = np.array([each.residuals(y) for each, y in zip(splits, model.mean(optima), strict=True)])
