@@ -107,4 +107,18 @@ def _experiment(receptor: bytes, times: bytes, grid_points: int) -> "Experiment"
 
 def _read_forcing(path: Path) -> calibra.Array:
     """(2, F) the times, and the active receptor at each."""
-    return np.loadtxt(path, delimiter=",", skiprows=1).T
+    table = calibra.read_table(path, ["time", "value"])
+    times, values = table.numbers("time"), table.numbers("value")
+    order = np.argsort(times)
+    times, values = times[order], values[order]
+    if len(times) < 2:
+        fault = "has fewer than two rows. Give the receptor from minute 0 to the last observation"
+    elif times[0] > 0:
+        fault = f"starts at minute {times[0]:g}. Add a row for minute 0"
+    elif (repeated := times[1:][np.diff(times) == 0]).size:
+        fault = f"gives minute {repeated[0]:g} twice. Keep one row"
+    elif values.min() < 0:
+        fault = f"is negative at minute {times[values.argmin()]:g}. Give an activity of 0 or more"
+    else:
+        return np.array([times, values])
+    raise calibra.InputError(f"{path.name} {fault}.")

@@ -70,7 +70,7 @@ class Plan:
     @cached_property
     def width(self) -> int:
         """A window's length, up to the last reading that still moves the mean at an earlier time."""
-        probes = np.minimum([1, 1.5, 2, self.count // 4, self.count // 4 + 0.5], self.count - 1)
+        probes = np.minimum([0.5, 1, 1.5, 2, self.count // 4, self.count // 4 + 0.5], self.count - 1)
         first, values = self.windows(probes, self.count + self.m)
         moves = np.abs(values) > 1e-12 * self.d[first[:, None] + np.arange(values.shape[1])]
         return max(int(np.flatnonzero(moves.any(0)).max(initial=0)) + 1, self.m + 2)

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pydantic
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from models.dense_solver import dense_pass
 from scipy.integrate import solve_ivp
@@ -117,6 +117,7 @@ METHODS = [
     st.none() | st.floats(0.005, 4),
     st.lists(st.floats(0, 3), min_size=1, max_size=6, unique=True) | st.none(),
 )
+@example(("uniform", 8, True), 40, None, [0.0625])
 def test_banded_recursion_equals_the_dense_one(method, count, delay, times):
     kernel, steps, predictive = method
     times = np.linspace(0, 3, count) if times is None else np.union1d(times, [3])
