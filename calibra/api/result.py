@@ -3,15 +3,20 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from calibra.interfaces.errors import InputError
+from calibra.interfaces.values import suggest
+from calibra.report.recorded import Recorded
 from calibra.report.stored import StoredStudy
 from calibra.store.document import Document
 
 if TYPE_CHECKING:
     import pandas
     import xarray
+    from matplotlib.figure import Figure
+
+    from calibra.report.figures.plot import Plot
 
 
 class Result:
@@ -21,6 +26,7 @@ class Result:
         self.store = stored.path
         """The store's folder."""
         self._stored = stored
+        self._recorded = Recorded(stored.record)
 
     def summary(self) -> dict[str, Any]:
         """What `calibra show --json` prints."""
@@ -80,10 +86,55 @@ class Result:
 
         return to_arviz(self._document("posterior"))
 
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write the report as one HTML file, by default beside the store, and give its path."""
+        from calibra.report.page import default_report, write_report
+
+        path = default_report(self.store) if path is None else Path(path)
+        write_report(self._stored, path)
+        return path
+
+    @cached_property
+    def _plots(self) -> dict[str, "Plot"]:
+        from calibra.report.figures import plots_by_name
+
+        return plots_by_name(self._stored, self._recorded)
+
+    def _plot(self, name: str) -> "Plot":
+        if name not in self._plots:
+            raise InputError(f"{self.store} has no figure {name}. {suggest(name, self._plots)}")
+        return self._plots[name]
+
+    @property
+    def figures(self) -> list[str]:
+        """The names of the figures that these results can give."""
+        return list(self._plots)
+
+    def figure(self, name: str) -> "Figure":
+        """A new matplotlib figure, to show, change or save. It does not go through pyplot."""
+        return self._plot(name).figure(self._recorded.provenance)
+
+    def figure_data(self, name: str) -> "pandas.DataFrame":
+        """The numbers behind a figure."""
+        import pandas
+
+        return pandas.DataFrame(self._plot(name).table(self._recorded.provenance))
+
+    def save_figures(self, folder: str | os.PathLike[str], kind: Literal["svg", "pdf", "png"] = "svg") -> list[Path]:
+        """Write each figure as NAME.kind, and its numbers as NAME.csv. Gives the figures' paths."""
+        from calibra.report.figures import save_figures
+
+        return save_figures(self._stored, Path(folder), kind)
+
     def __repr__(self) -> str:
         from calibra.report.text import as_plain_text
 
         return as_plain_text(self._stored.sections().values())
+
+    def _repr_html_(self) -> str:
+        from calibra.report.page import notebook_html
+
+        return notebook_html(self._stored)
 
 
 def open(store: str | os.PathLike[str]) -> Result:

@@ -1,0 +1,72 @@
+"""A study's figures, each with the table behind it."""
+
+import csv
+import io
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from calibra.interfaces.errors import InputError
+from calibra.report.columns import as_text
+from calibra.report.figures import fit, runs, sensitivity, validation
+from calibra.report.figures.plot import Columns, Plot
+from calibra.report.recorded import Recorded
+from calibra.report.stored import StoredStudy
+
+KINDS = ("svg", "pdf", "png")
+
+
+def plots_by_section(stored: StoredStudy, recorded: Recorded) -> dict[str, list[Plot]]:
+    """The figures that the store can give, under the names of its sections. None is drawn yet."""
+    results, plots = stored.results, {}
+    with np.errstate(all="ignore"):
+        if "sensitivity" in results:
+            plots["sensitivity"] = list(sensitivity.plots(results["sensitivity"], recorded))
+        if "fit" in results:
+            plots["fit"] = list(fit.plots(results["fit"], recorded, stored.runs))
+        if "validation" in results and "fit" in results:
+            plots["validation"] = list(validation.plots(results["validation"], results["fit"], recorded))
+        plots["runs"] = []
+        if len(stored.runs):
+            if not any(plot.name in ("fit", "predictive") for own in plots.values() for plot in own):
+                plots["runs"] += runs.output_ranges(stored.runs, recorded)
+            plots["runs"] += [*runs.failures(stored.runs, recorded), *runs.workers(stored.runs.facts)]
+    return plots
+
+
+def plots_by_name(stored: StoredStudy, recorded: Recorded) -> dict[str, Plot]:
+    return {plot.name: plot for own in plots_by_section(stored, recorded).values() for plot in own}
+
+
+def _as_csv(table: Columns) -> str:
+    def cell(value: object) -> object:
+        return as_text(value) if isinstance(value, str) else value if value == value else ""
+
+    text = io.StringIO()
+    rows = zip(*(map(cell, column.tolist()) for column in table.values()), strict=True)
+    csv.writer(text).writerows([list(table), *rows])
+    return text.getvalue()
+
+
+def save_figures(stored: StoredStudy, folder: Path, kind: Literal["svg", "pdf", "png"] = "svg") -> list[Path]:
+    """Write each figure as NAME.kind, and its table as NAME.csv. Gives the figures' paths."""
+    if kind not in KINDS:
+        raise InputError(f"Figures cannot be saved as {kind}. Choose one of {', '.join(KINDS)}.")
+    recorded = Recorded(stored.record)
+    plots = plots_by_name(stored, recorded)
+    for name in plots:
+        # A user's own fit.csv or outputs.csv is likely enough, and could not be made again.
+        table = folder / f"{name}.csv"
+        if table.exists() and not any(table.with_suffix(f".{each}").exists() for each in KINDS):
+            raise InputError(f"{table} exists, and belongs to no saved figure. Choose another folder, or delete it.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, plot in plots.items():
+            (folder / f"{name}.{kind}").write_bytes(plot.render(recorded.provenance, kind))
+            (folder / f"{name}.csv").write_bytes(_as_csv(plot.table(recorded.provenance)).encode())
+    except OSError as error:
+        raise InputError(
+            f"{folder}: the figures cannot be written ({error.strerror}). Choose another folder."
+        ) from None
+    return [folder / f"{name}.{kind}" for name in plots]

@@ -1,0 +1,83 @@
+"""The report as one HTML file, and the results as a notebook shows them."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from calibra.interfaces.errors import InputError
+from calibra.report.page.answer import answer, sections_to_show
+from calibra.report.page.methods import methods, record_tables
+from calibra.report.recorded import Recorded
+from calibra.report.sections import Table
+from calibra.report.stored import StoredStudy
+from calibra.store.files import replace_file
+
+_MARK = b'<meta name="generator" content="calibra'
+_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|n/a|")
+# Matplotlib numbers its groups afresh in each figure, and a page's ids must differ.
+_SVG_CLUTTER = re.compile(r'\A.*?(?=<svg)|<metadata>.*?</metadata>|(?<=<g) id="[\w.]+_\d+"|(?<=>)\s+(?=<)', re.DOTALL)
+
+
+def _numeric(table: Table) -> list[bool]:
+    return [j > 0 and all(_NUMBER.fullmatch(row[j]) for row in table.rows) for j in range(len(table.columns))]
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["numeric"] = _numeric
+    return environment
+
+
+def _contents(stored: StoredStudy, recorded: Recorded) -> dict[str, Any]:
+    sections = sections_to_show(stored)
+    return {"recorded": recorded, "sections": sections, "answer": answer(stored, sections)}
+
+
+def notebook_html(stored: StoredStudy) -> str:
+    """The answer and each stage's words and tables. It has no figures, and takes the notebook's own look."""
+    return _templates().get_template("notebook.html").render(_contents(stored, Recorded(stored.record)))
+
+
+def default_report(store: Path) -> Path:
+    """Beside the store, and named after it."""
+    return store.absolute().with_name(f"{store.absolute().name.removesuffix('.zarr')}.html")
+
+
+def write_report(stored: StoredStudy, path: Path) -> None:
+    """Write the report. It replaces an earlier report, but no other file."""
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                if (start := file.read(400)) and _MARK not in start:
+                    raise InputError(f"{path} exists, and is not an earlier report. Choose another name, or delete it.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"{path}: the report is one file. Name an .html file in a folder that exists.")
+        replace_file(path, _page(stored).encode(errors="replace"))
+    except OSError as error:
+        raise InputError(f"{path}: the report cannot be written ({error.strerror}). Choose another place.") from None
+
+
+def _page(stored: StoredStudy) -> str:
+    from calibra.report.figures import plots_by_section
+
+    recorded = Recorded(stored.record)
+    figures = {
+        section: [
+            (plot, _SVG_CLUTTER.sub("", plot.render(recorded.provenance, "svg").decode()))
+            for plot in plots
+            if plot.on_page
+        ]
+        for section, plots in plots_by_section(stored, recorded).items()
+    }
+    more = {"figures": figures, "methods": methods(stored, recorded), "record": record_tables(recorded)}
+    return _templates().get_template("page.html").render(_contents(stored, recorded) | more)

@@ -1,0 +1,141 @@
+"""The answer in a few sentences, and how far to trust it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from calibra.report.recorded import Recorded, without_folders
+from calibra.report.sections import Section, counted, number
+from calibra.report.stored import StoredStudy
+
+_MOST_NAMED = 8
+_POOR_FIT = 3.0
+"""How many standard errors above 1 the mean squared residual, in stated sds, may lie."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    verdict: str
+    findings: list[str]
+    assurances: list[str]
+    """The checks that passed."""
+    cautions: list[str]
+    limits: list[str]
+    """What the study did not ask, and so cannot say."""
+
+
+def is_verified(stored: StoredStudy) -> bool:
+    return "posterior" in stored.results and bool(stored.results["posterior"].attributes["verified"])
+
+
+def sections_to_show(stored: StoredStudy) -> dict[str, Section]:
+    """The results before the runs, with no folder of this machine and no table of an unverified posterior."""
+    sections = stored.sections()
+    runs = sections.pop("runs")
+    tables = [replace(each, rows=[list(map(without_folders, row)) for row in each.rows]) for each in runs.tables]
+    if "posterior" in sections and not is_verified(stored):
+        sections["posterior"] = replace(sections["posterior"], tables=[])
+    return sections | {"runs": replace(runs, tables=tables)}
+
+
+def _listed(items: list[str]) -> str:
+    if len(items) > _MOST_NAMED + 1:
+        items = [*items[:_MOST_NAMED], f"{len(items) - _MOST_NAMED:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _sensitivity(stored: StoredStudy, found: Answer) -> None:
+    document = stored.results["sensitivity"]
+    if document["constant"].all():
+        found.findings.append("No parameter changes any output.")
+        return
+    order = np.argsort(-document["total"].max(0), kind="stable")
+    names, verdicts = document["parameter"][order], document["overall"][order]
+    matter, undecided = names[verdicts == "matters"].tolist(), int((verdicts == "undecided").sum())
+    verb = "matters" if len(matter) == 1 else "matter"
+    finding = f"Of {counted(len(names), 'parameter')}, {len(matter) or 'none'} surely {verb if matter else 'matters'}"
+    finding += f": {_listed(matter)}." if matter else "."
+    found.findings.append(finding + f" The runs leave {undecided} undecided." * bool(undecided))
+    if document["passed"].all():
+        found.assurances.append("The emulator behind the Sobol indices passed its cross-validation on every output.")
+
+
+def _fit(stored: StoredStudy, found: Answer) -> None:
+    document = stored.results["fit"]
+    fit = document.attributes
+    if not fit["parameters"]:
+        return
+    values = [f"{name} = {number(value)}" for name, value in fit["parameters"].items()]
+    held = f", with {counted(len(fit['held']), 'other')} held by screening" * bool(fit["held"])
+    found.findings.append(f"The best fit is {_listed(values)}{held}.")
+    if not fit["stochastic"]:
+        found.assurances.append("The best fit is a real run of the simulator, and no emulator's prediction.")
+    if fit["stopped"] in ("converged", "exhausted"):
+        found.assurances.append("The search for it ended by itself, within its budget.")
+    if stored.record.attributes["study"].get("posterior") is None:
+        found.limits.append("A best fit has no error bars. Add a [posterior] table to learn how sure it is.")
+
+    recorded = Recorded(stored.record)
+    scaled = (document["residual"] / recorded.stated_sd)[stored.record["censored"] == 0]
+    scaled = scaled[np.isfinite(scaled)]
+    if recorded.settings["likelihood"]["plugin"] == "gaussian" and (freedom := len(scaled) - len(values)) > 0:
+        ratio, variance = float(np.sum(scaled**2)) / freedom, 2 / (9 * freedom)
+        scatter = f"The data scatter about the fit {number(ratio**0.5, 2)} times as widely as their stated sd"
+        # The cube root of a chi-square is nearly normal.
+        if ratio ** (1 / 3) > 1 - variance + _POOR_FIT * variance**0.5:
+            found.cautions.append(f"{scatter}, which chance does not explain. Check the model, the bounds and the sd.")
+        else:
+            found.assurances.append(f"{scatter}, which is no sign of misfit.")
+    else:
+        found.limits.append("No test here says that the model suits the data. Look at the fit and its residuals.")
+
+
+def _interval(name: str, row: dict[str, Any]) -> str:
+    """With as many digits as tell the median from the ends."""
+    middle, low, high = row["q50"], row["q025"], row["q975"]
+    digits = 3 + int(np.clip(np.log10(max(abs(middle), 1e-300) / max(high - low, 1e-300)), 0, 9))
+    return f"{name} = {number(middle, digits)} ({number(low, digits)} to {number(high, digits)})"
+
+
+def _posterior(stored: StoredStudy, found: Answer) -> None:
+    if not is_verified(stored):
+        found.findings.append("There is no posterior yet: it has not passed its checks, so none of it is shown.")
+        return
+    rows = stored.summary()["posterior"]["parameters"]
+    free = [
+        _interval(name, row) for name, row in rows.items() if name in stored.record.attributes["study"]["parameters"]
+    ]
+    found.findings.append(f"The posterior's medians, with 95% intervals, are {_listed(free)}.")
+    exact = stored.record.attributes["study"]["posterior"]["method"] == "exact"
+    check = "its chains of real runs converged" if exact else "its emulator passed a check on fresh real runs"
+    found.assurances.append(f"The posterior is verified: {check}.")
+
+
+def _validation(stored: StoredStudy, found: Answer, section: Section) -> None:
+    found.findings.append(section.sentences[0])
+    if not section.cautions:
+        found.assurances.append("Refits to part of the data predict the rest with at most twice their own error.")
+
+
+def answer(stored: StoredStudy, sections: dict[str, Section]) -> Answer:
+    found = Answer("", [], [], [], [])
+    for stage, add in (("sensitivity", _sensitivity), ("fit", _fit), ("posterior", _posterior)):
+        if stage in stored.results:
+            add(stored, found)
+    if "validation" in stored.results:
+        _validation(stored, found, sections["validation"])
+    if failed := int((~stored.runs.ok).sum()):
+        found.limits.append(f"{failed:,} of {counted(len(stored.runs), 'run')} failed, and nothing is known there.")
+    cautions = dict.fromkeys([text for section in sections.values() for text in section.cautions] + found.cautions)
+    if stored.unfinished:
+        verdict = "The study is not finished"
+    elif "posterior" in stored.results and not is_verified(stored):
+        verdict = "The posterior is not verified"
+    elif cautions:
+        verdict = f"Use with care: {counted(len(cautions), 'caution')}"
+    else:
+        verdict = "Every check passed" if found.assurances else "Nothing was checked"
+    nothing = "No stage has a result yet." if stored.unfinished else "The study asks for runs alone."
+    findings = found.findings or [f"The store holds {counted(len(stored.runs), 'run')}. {nothing}"]
+    return replace(found, verdict=verdict, findings=findings, cautions=list(cautions))

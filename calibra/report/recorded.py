@@ -1,0 +1,96 @@
+"""What a store's record says of the study: its parameters, its noise, and where its model and data came from."""
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from calibra.interfaces.space import Parameter, Space
+from calibra.interfaces.values import Array, Indices
+from calibra.store.document import Document
+from calibra.store.table import Runs
+
+if TYPE_CHECKING:
+    from calibra.study.model import Study
+
+_QUOTED_FOLDERS = re.compile(r"""(?<=["'])/[^"'\n]*/""")
+_FOLDERS = re.compile(r"(?<![\w/.~)\]])(?:/[^\s/]+)+/")
+
+
+def without_folders(text: str) -> str:
+    """The text with each absolute path cut down to its file's name."""
+    return _FOLDERS.sub("", _QUOTED_FOLDERS.sub("", text))
+
+
+def _file_names_only(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _file_names_only(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_file_names_only(each) for each in value]
+    if isinstance(value, str) and value.startswith("/") and not _FOLDERS.search(value.partition(" ")[2]):
+        return value.rpartition("/")[2]
+    return without_folders(value) if isinstance(value, str) else value
+
+
+class Recorded:
+    """The study that last ran in a store. It needs neither the study's files nor its plugins."""
+
+    def __init__(self, record: Document) -> None:
+        self.document = record
+        self.settings: dict[str, Any] = _file_names_only(record.attributes["study"])
+        """The study's tables, with files by name alone."""
+        self.about: str = " ".join(record.attributes.get("about", "").split())
+        self.has_data = "value" in record
+        self.log_scale = self.settings.get("likelihood", {}).get("scale") == "log"
+
+    @property
+    def simulator(self) -> str:
+        """The name by which the user knows it."""
+        table = self.settings.get("simulator", {})
+        return str(table.get("function") or (table.get("command") or [table.get("plugin", "a simulator")])[0])
+
+    @cached_property
+    def provenance(self) -> str:
+        """The words that must go wherever the results do: what is synthetic, and what is a reconstruction."""
+        files = {"data": self.document.attributes.get("source", "")} | self.settings.get("simulator", {})
+        synthetic = [key for key, name in files.items() if key != "plugin" and "synthetic" in str(name).casefold()]
+        notes = [f"Synthetic {' and '.join(synthetic)}."] * bool(synthetic)
+        return " ".join(notes + [self.about] * bool(re.search("reconstruction|synthetic", self.about, re.IGNORECASE)))
+
+    @cached_property
+    def _study(self) -> "Study":
+        from calibra.study.model import Study
+
+        recorded = self.document.attributes["study"]
+        parameters = {
+            name: Parameter.model_validate({key: each[key] for key in Parameter.model_fields.keys() & each.keys()})
+            if isinstance(each, dict)
+            else each
+            for name, each in recorded.get("parameters", {}).items()
+        }
+        # Validating it would load the simulator, which may not be installed here.
+        return Study.model_construct(**recorded | {"parameters": parameters})
+
+    @cached_property
+    def space(self) -> Space:
+        """The free parameters."""
+        return self._study.space
+
+    def parameters_of(self, runs: Runs) -> tuple[Indices, Array]:
+        """The rows of the k runs that this study could have made, and their free parameters (k, d)."""
+        from calibra.study.wiring import Wiring
+
+        values, matches = Wiring(self.space, self._study.inputs).recover(runs.input_labels, runs.inputs)
+        return np.flatnonzero(matches), values[matches]
+
+    @cached_property
+    def stated_sd(self) -> Array:
+        """(n,) each observation's sd on the likelihood's scale; NaN unless it is stated, and as a plain sd."""
+        likelihood, sd = self.settings["likelihood"], self.document["sd"]
+        if likelihood["plugin"] not in ("gaussian", "student-t", "random-effects"):
+            return np.full_like(sd, np.nan)
+        usual = likelihood.get("sd")
+        by_output = [usual.get(name) if isinstance(usual, dict) else usual for name in self.document["output"].tolist()]
+        sd = np.where(np.isnan(sd), np.array(by_output, dtype=float), sd)
+        return np.full_like(sd, np.nan) if likelihood.get("noise") == "proportional" else sd
