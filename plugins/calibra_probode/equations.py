@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numba import carray, cfunc, literal_unroll, njit, types
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.extending import is_jitted, overload
 
 from calibra import Array, InputError, code_fingerprint
@@ -55,7 +54,7 @@ class Equations:
         try:
             self._function = self._compile()
             self.address: int = self._function.address
-        except (NumbaError, UnsupportedBytecodeError, TypeError) as error:
+        except Exception as error:  # numba refuses code with errors of many types, KeyError among them.
             reason = next((line for line in str(error).splitlines() if line and "pipeline" not in line), "")
             warnings.warn(
                 f"numba cannot compile {getattr(slope, '__name__', 'the slope')}, so it runs in Python, "

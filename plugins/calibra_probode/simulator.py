@@ -57,6 +57,8 @@ class ProbabilisticOde(calibra.Simulator, Solver):
             calibra.refuse("states", "time", because="is the name of the outputs' axis. Rename the state.")
         if any(not isinstance(delay, str) and delay <= 0 for delay in self.delays):
             calibra.refuse("delays", because="holds a number that is not positive. Raise it, or remove it.")
+        if isinstance(self.precision, tuple) and len(self.precision) != len(self.states):
+            calibra.refuse("precision", because=f"needs one value, or one for each of the {len(self.states)} states.")
         arguments = ["t", "u", "p", "lagged"][: 4 if self.delays else 3]
         try:
             inspect.signature(self.function).bind(*arguments)

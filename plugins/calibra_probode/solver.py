@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -16,8 +17,8 @@ from calibra_probode.kernels import Kernel, SquaredExponential, Uniform, gain
 if TYPE_CHECKING:
     from calibra_probode.grid import Grid, System
 
-_TRAPEZOID = Uniform(0.5)
-_FIRST_STEPS, _MOST_STEPS = 500, 256_000
+_TRAPEZOID = (Uniform(0.5), False)
+_STEPS = [500 * 2**halvings for halvings in range(10)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,42 +138,36 @@ class Solver(calibra.Settings):
             raise InputError(f"draws is {draws}. Ask for one or more.")
 
     def _draw(self, system: "System", times: Array, count: int, rng: np.random.Generator) -> Solution:
-        steps, truth = self._refine(system, times)
-        grid = _grid(self._method, steps, times)
-        # The error of a first-order method keeps its shape, so one random multiple of it is a plausible path.
-        error = 0.0 if truth is None else grid.mean(system) - truth
+        @cache
+        def mean(steps: int, method: tuple[Kernel, bool] = _TRAPEZOID) -> Array:
+            return _grid(method, steps, times).mean(system)
+
+        steps = self.grid_points - 1 if self.grid_points else self._refine(mean)
+        error: Array | float = 0.0
+        if self.spread == "calibrated":
+            # Extrapolating the default method, whose gain is exactly 1, shows another method's bias as error too.
+            coarse = steps if self.grid_points else steps // 2
+            own = mean(steps) if self._method == _TRAPEZOID else mean(steps, self._method)
+            error = own - (2 * mean(2 * coarse) - mean(coarse))
+        grid, precision = _grid(self._method, steps, times), np.asarray(self.precision)
         draws, failures = np.full((count, len(times), len(system.initial)), np.nan), []
         for draw in draws:
             try:
-                draw[:] = grid.draw(system, np.asarray(self.precision), rng) + rng.standard_normal() * error
+                # A first-order error keeps its shape, so one random multiple of it is a plausible path.
+                draw[:] = grid.draw(system, precision, rng) + rng.standard_normal() * error
             except RunFailedError as failure:
                 failures.append(failure)
         if len(failures) == count:
             raise failures[0]
         return Solution(times, draws, steps + 1)
 
-    def _refine(self, system: "System", times: Array) -> tuple[int, Array | None]:
-        """The steps to take and, for a calibrated spread, the solution (T, C) extrapolated to no step at all.
-
-        Both come from the default method, whose gain is exactly 1, so that another method's bias shows as error.
-        """
-
-        def mean(steps: int) -> Array:
-            return _grid((_TRAPEZOID, False), steps, times).mean(system)
-
-        calibrated = self.spread == "calibrated"
-        if self.grid_points is not None:
-            steps = self.grid_points - 1
-            return steps, 2 * mean(2 * steps) - mean(steps) if calibrated else None
-        steps, coarse = _FIRST_STEPS // 2, np.full(1, np.nan)
-        while True:
-            fine = np.full(1, np.nan)
-            with suppress(*([RunFailedError] if steps < _MOST_STEPS else [])):
-                fine = mean(steps)
-            if (np.abs(fine - coarse) <= self.tolerance * np.abs(fine).max(0)).all() or steps >= _MOST_STEPS:
-                coarse = coarse if np.isfinite(coarse).all() else mean(steps // 2)
-                return steps, 2 * fine - coarse if calibrated else None
-            steps, coarse = 2 * steps, fine
+    def _refine(self, mean: Callable[[int], Array]) -> int:
+        """The fewest steps on offer whose solution is within the tolerance of that from half as many."""
+        for steps in _STEPS[:-1]:
+            with suppress(RunFailedError):  # A finer grid may be stable.
+                if (np.abs(mean(steps // 2) - mean(steps)) <= self.tolerance * np.abs(mean(steps)).max(0)).all():
+                    return steps
+        return _STEPS[-1]
 
 
 def _grid(method: tuple[Kernel, bool], steps: int, times: Array) -> "Grid":

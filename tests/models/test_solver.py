@@ -232,7 +232,7 @@ def test_chaos_amplifies_the_raw_spread():
 
 def test_slope_that_numba_cannot_compile_runs_in_python_with_the_same_result():
     def indirect(t, u, p):
-        if t > p["fails"]:
+        if t > p.get("fails"):
             raise KeyError("too late")
         return toy(t, u, p)
 
