@@ -37,6 +37,12 @@ def _standardise(y: Array) -> tuple[Units, Array]:
     return Units(centre, largest * sd), deviations
 
 
+def _repeats_disagree(x: Array, z: Array) -> bool:
+    order = np.lexsort(x.T)
+    repeats = np.flatnonzero((x[order[1:]] == x[order[:-1]]).all(1))
+    return bool((np.abs(z[order[repeats + 1]] - z[order[repeats]]) > 1e-4).any())
+
+
 def _choose_runs(criterion: Criterion, theta: Array, seed: int) -> Indices:
     """Half at random, then half from those that the first half predicts badly."""
     count = len(criterion.x)
@@ -63,7 +69,7 @@ def _held_out(criterion: Criterion, theta: Array, process: Process, y: Array, se
     fold = np.random.default_rng(seed).permutation(count) % FOLDS
     errors, spread = np.empty_like(y), np.empty(count)
     for held in (fold == each for each in range(FOLDS)):
-        _, refitted = criterion.on(np.flatnonzero(~held)).descend(theta, 15, enough=0.05)
+        refitted = criterion.on(np.flatnonzero(~held)).descend(theta, 15, enough=0.05).theta
         blind = Process(process.x, y, process.trend, criterion.hyperparameters(refitted))
         its_errors, its_spread = blind.leave_one_out()
         ratio = (blind.variance.sum() + 1e-300) / (process.variance.sum() + 1e-300)
@@ -94,7 +100,7 @@ def _widening(model: FittedProcess) -> Array:
     if len(spare) >= MOST_RUNS:
         spare = spare[:: len(spare) // MOST_RUNS]
         check, y = model.predict(model.x[spare]), model.y[spare]
-        check = replace(check, sd=np.hypot(check.sd, model.noise))
+        check = replace(check, sd=np.hypot(check.sd, model.known_noise))
     else:
         check, y = model.cross_validate(), model.y
     varies = check.sd.min(0) > 0
@@ -105,7 +111,7 @@ def _widening(model: FittedProcess) -> Array:
     level = min(0.97, count / (count + 1))
     tail = np.quantile(scores, level, axis=0, method="weibull") / stdtrit(check.dof, (1 + min(level, 0.95)) / 2)
     # Few runs are weak evidence for narrowing, and errors that are mostly noise say nothing of the mean's.
-    evidence = 1 - np.mean((model.noise[varies] / check.sd[:, varies]) ** 2, axis=0)
+    evidence = 1 - np.mean((model.known_noise[varies] / check.sd[:, varies]) ** 2, axis=0)
     evidence *= np.where(tail < 1, count / (count + 50), 1)
     widening = np.ones(len(varies))
     widening[varies] = np.maximum(tail, 0.01) ** evidence
@@ -118,6 +124,8 @@ def fit(settings: StudentT, x: Array, y: Array, context: calibra.FitContext) -> 
     inputs, (outputs, z) = _input_units(x), _standardise(y)
     scaled = np.ascontiguousarray((x - inputs.centre) / inputs.size)
     weights = np.ones(y.shape[1]) if context.weights is None or not context.weights.any() else context.weights
+    if not context.noisy and _repeats_disagree(scaled, z):
+        context = replace(context, noisy=True)
     trend = Trend(scaled, DEGREES[settings.trend or context.trend or "constant"])
     start = None
     if context.start is not None and np.shape(context.start) == (x.shape[1] + 1,):

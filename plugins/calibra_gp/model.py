@@ -92,8 +92,8 @@ class FittedProcess(calibra.FittedEmulator):
         return self.structure.outputs.centre + self.structure.outputs.size * scaled
 
     def _sd(self, variance: Array) -> Array:
-        # In a deterministic simulator, the nugget is detail that the process missed.
-        missed = self._nugget if self.context.noisy is False else 0
+        # Unless the simulator is known to be noisy, the nugget may be detail that the process missed.
+        missed = 0 if self.context.noisy else self._nugget
         return np.asarray(np.sqrt(variance + missed) * (self._to_sd * self.structure.widening))
 
     def _mean(self, x: Array) -> Array:
@@ -127,6 +127,11 @@ class FittedProcess(calibra.FittedEmulator):
         return np.asarray(np.sqrt(self._nugget) * self._to_sd * (self.context.noisy is not False))
 
     @property
+    def known_noise(self) -> Array:
+        """(m,) the noise that predictions leave out: all of it if the simulator is known to be noisy, or else none."""
+        return self.noise * bool(self.context.noisy)
+
+    @property
     def jitter(self) -> float:
         """The most that was added to the diagonal of the correlations only so that they could be factorised."""
         floor = least_nugget(len(self.structure.used)) if self.emulator.nugget is None else 0.0
@@ -147,7 +152,7 @@ class FittedProcess(calibra.FittedEmulator):
             others = np.setdiff1d(np.arange(len(self.x)), used)
             prediction = self.predict(self.x[others])
             mean[others], sd[others] = prediction.mean, prediction.sd
-        return calibra.Prediction(mean, np.hypot(sd, self.noise), self.dof)
+        return calibra.Prediction(mean, np.hypot(sd, self.known_noise), self.dof)
 
     def condition(self, x: Array) -> "FittedProcess":
         if not len(x):

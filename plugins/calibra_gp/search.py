@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -20,6 +21,14 @@ QUICK_RUNS, SCOUTING_RUNS, MOST_RUNS = 250, 200, 1000
 
 _NUGGET_PRICE = {False: 1.0, None: 0.2, True: 0.0}
 """The prior's cost of each e-fold of nugget, by whether the simulator is noisy."""
+
+
+class Found(NamedTuple):
+    """Where a search ended."""
+
+    value: float
+    theta: Array
+    kernel: Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +81,8 @@ class Criterion:
         evidence, (prior, slope) = self._evidence(theta), self._prior(theta)
         return evidence.value(self.weights) + prior, evidence.gradient(self.weights) + slope
 
-    def descend(self, theta: Array, evaluations: int, enough: float = 0.02) -> tuple[float, Array]:
-        """The value and theta after L-BFGS-B has made so many evaluations, or twice gained less than `enough`."""
+    def descend(self, theta: Array, evaluations: int, enough: float = 0.02) -> Found:
+        """The best after L-BFGS-B has made so many evaluations, or twice gained less than `enough`."""
         best, last, calls, idle = (math.inf, theta), math.inf, 0, 0
         # With every variable bounded, the first step is the gradient itself. This unit makes it about 1 long.
         theta = np.clip(theta, *self.bounds.T)
@@ -98,7 +107,7 @@ class Criterion:
         with suppress(StopIteration):
             options = {"maxls": 6, "maxcor": 20, "ftol": 0}
             minimize(function, theta, jac=True, method="L-BFGS-B", bounds=self.bounds, callback=watch, options=options)
-        return best
+        return Found(*best, self.kernel)
 
 
 class _OnCube:
@@ -123,10 +132,21 @@ class _OnCube:
         return value, gradient[self.free] * self.width
 
 
-def _explore(criterion: Criterion, starts: list[Array], context: calibra.FitContext) -> tuple[float, Array]:
+def _most_probable(candidates: list[Found]) -> Found:
+    # The squared exponential is overconfident when wrong, so it must win clearly.
+    return min(candidates, key=lambda found: found.value + 3 * (found.kernel == SQUARED_EXPONENTIAL))
+
+
+def _leans_on_nugget(criterion: Criterion, found: Found) -> bool:
+    """Whether the runs are far less probable without the nugget."""
+    lower = np.append(found.theta[:-1], criterion.bounds[-1, 0])
+    return replace(criterion, kernel=found.kernel).value(lower) > found.value + 3
+
+
+def _explore(criterion: Criterion, starts: list[Array], context: calibra.FitContext) -> Found:
     optimizer = criterion.settings.optimizer
     if optimizer is None:
-        return min((criterion.descend(start, 80) for start in starts), key=lambda pair: pair[0])
+        return _most_probable([criterion.descend(start, 80) for start in starts])
     cube = _OnCube(criterion)
     problem = calibra.Problem(
         calibra.Space.cube(len(cube.width)),
@@ -137,7 +157,7 @@ def _explore(criterion: Criterion, starts: list[Array], context: calibra.FitCont
     )
     # An optimizer that needs an emulator gets a plain one, or the search would nest for ever.
     found = optimizer.minimize(problem, calibra.SearchContext(context.seed, emulator=StudentT(), map=context.map))
-    return found.fun, cube.theta(found.x)
+    return Found(found.fun, cube.theta(found.x), criterion.kernel)
 
 
 def criterion_for(
@@ -174,17 +194,25 @@ def search(criterion: Criterion, start: Array | None, context: calibra.FitContex
     if context.quick:
         few = criterion.on(some(QUICK_RUNS))
         if start is not None and few.value(np.clip(start, *few.bounds.T)) < few.value(usual):
-            return criterion, few.descend(start, 8, enough=0.1)[1]
-        return criterion, few.descend(usual, 20, enough=0.1)[1]
+            return criterion, few.descend(start, 8, enough=0.1).theta
+        return criterion, few.descend(usual, 20, enough=0.1).theta
 
     scouts = criterion.on(some(min(max(SCOUTING_RUNS, 10 * dimensions), MOST_RUNS)))
     rough = even(median - math.log(5) + math.log(dimensions) / 4, 1e-300 if criterion.noisy is False else 1e-2)
-    value, theta = _explore(scouts, [usual if start is None else start, rough], context)
+    found = [_explore(scouts, [usual if start is None else start, rough], context)]
     if criterion.settings.kernel == "auto":
-        shorter = theta - np.append(np.ones(dimensions), 0)
-        smooth_value, smooth = _explore(replace(scouts, kernel=SQUARED_EXPONENTIAL), [shorter], context)
-        if smooth_value < value - 3:
-            criterion, theta = replace(criterion, kernel=SQUARED_EXPONENTIAL), smooth
-    if len(scouts.x) < count:
-        theta = criterion.on(some(MOST_RUNS)).descend(theta, 10, enough=1)[1]
-    return criterion, theta
+        shorter = found[0].theta - np.append(np.ones(dimensions), 0)
+        found.append(_explore(replace(scouts, kernel=SQUARED_EXPONENTIAL), [shorter], context))
+    best, refinements = _most_probable(found), 8
+    if criterion.settings.optimizer is None and _leans_on_nugget(scouts, best):
+        # What passes for noise may be fine detail along one input, which more runs and a shorter length resolve.
+        more = criterion.on(some(min(2 * len(scouts.x), MOST_RUNS)))
+        theta = found[0].theta
+        probes = np.where(np.eye(dimensions, dimensions + 1, dtype=bool), np.minimum(theta - 1, 0), theta)
+        detailed = more.descend(min(probes, key=more.value), 30, enough=1)
+        best = _most_probable([replace(more, kernel=best.kernel).descend(best.theta, 6), detailed])
+        refinements += 4 * (best is detailed)
+    criterion = replace(criterion, kernel=best.kernel)
+    if count > len(scouts.x):
+        best = criterion.on(some(MOST_RUNS)).descend(best.theta, refinements, enough=10)
+    return criterion, best.theta

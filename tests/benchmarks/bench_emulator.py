@@ -5,7 +5,7 @@ import tracemalloc
 import warnings
 
 import numpy as np
-from emulator_functions import HELD_OUT, TUNING, corner_peak, ridge
+from emulator_functions import HELD_OUT, TUNING, borehole, corner_peak, ridge
 from rows import Row
 
 import calibra
@@ -101,7 +101,7 @@ def largest():
 def measure(quick):
     rng = np.random.default_rng(0)
     fit(rng.random((20, 2)), rng.random(20))  # Loads the compiled kernels.
-    for function in (ridge, corner_peak):
+    for function in (ridge, corner_peak, borehole):
         yield from speed(function, 1 if quick else 3)
     yield from coverages(3 if quick else 9)
     if not quick:

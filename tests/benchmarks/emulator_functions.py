@@ -5,7 +5,7 @@ import numpy as np
 
 def _box(x, *bounds):
     low, high = np.array(bounds, dtype=float).T
-    return (low + x * (high - low)).T
+    return (low + x[:, : len(low)] * (high - low)).T
 
 
 def ishigami(x):

@@ -61,8 +61,9 @@ def test_intervals_cover_new_points():
 
 
 @pytest.mark.parametrize("noisy", [None, True])
-def test_noise_is_estimated_and_left_out_of_predictions(noisy):
+def test_noise_that_is_declared_or_shown_by_a_repeat_is_left_out_of_predictions(noisy):
     x, new = points(200), points(300)
+    x[1] = x[1 if noisy else 0]
     y = smooth(x) + np.random.default_rng(1).normal(size=(200, 2)) * [0.1, 0.02]
     model = StudentT().fit(x, y, calibra.FitContext(noisy=noisy))
     low, high = model.predict(new).interval()
@@ -70,6 +71,23 @@ def test_noise_is_estimated_and_left_out_of_predictions(noisy):
     assert (np.median(model.predict(new).sd, axis=0) < model.noise / 2).all()
     assert np.mean((low < smooth(new)) & (smooth(new) < high)) > 0.85
     assert (model.cross_validate().sd > model.noise).all()
+
+
+def test_detail_that_looks_like_noise_stays_inside_the_intervals():
+    def function(x):
+        return smooth(x) + 0.05 * np.sin(1e5 * x[:, [0]] * x[:, [1]])
+
+    x, new = points(150), points(500)
+    low, high = StudentT().fit(x, function(x), FULL).predict(new).interval()
+    assert np.mean((low < function(new)) & (function(new) < high)) > 0.9
+
+
+def test_fine_detail_along_one_input_is_resolved():
+    def function(x):
+        return x[:, [0]] + x[:, [1]] * x[:, [2]] + 0.02 * np.sin(25 * x[:, [3]]) * x[:, [4]]
+
+    x = points(400, 12)
+    assert error(StudentT().fit(x, function(x), FULL), function, 12) < 0.015  # The detail's own share is 0.023.
 
 
 def test_a_quick_fit_resolves_a_tight_cluster_among_distant_runs():
