@@ -14,8 +14,10 @@ from calibra.store.table import Runs
 if TYPE_CHECKING:
     from calibra.study.model import Study
 
+_SYNTHETIC_FILE = re.compile(r"(?<![a-z])synthetic.*\.(?!py$)\w+$", re.IGNORECASE)
 _QUOTED_FOLDERS = re.compile(r"""(?<=["'])/[^"'\n]*/""")
-_FOLDERS = re.compile(r"(?<![\w/.~)\]])(?:/[^\s/]+)+/")
+# A folder's name may have a few words, but then no dot, which would mark the end of a file's name.
+_FOLDERS = re.compile(r"(?<![\w/.~)\]])(?:/(?:[^\s/]+|[\w-]+(?: [\w()-]+){1,3}))+/")
 
 
 def without_folders(text: str) -> str:
@@ -54,9 +56,9 @@ class Recorded:
     def provenance(self) -> str:
         """The words that must go wherever the results do: what is synthetic, and what is a reconstruction."""
         files = {"data": self.document.attributes.get("source", "")} | self.settings.get("simulator", {})
-        synthetic = [key for key, name in files.items() if key != "plugin" and "synthetic" in str(name).casefold()]
+        synthetic = [key for key, name in files.items() if _SYNTHETIC_FILE.search(str(name))]
         notes = [f"Synthetic {' and '.join(synthetic)}."] * bool(synthetic)
-        return " ".join(notes + [self.about] * bool(re.search("reconstruction|synthetic", self.about, re.IGNORECASE)))
+        return " ".join(notes + [self.about] * bool(re.search(r"\b(reconstruct|synthetic)", self.about, re.IGNORECASE)))
 
     @cached_property
     def _study(self) -> "Study":

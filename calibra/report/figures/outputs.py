@@ -1,6 +1,7 @@
 """Outputs beside the data: for the best fit, the posterior's predictions, and the runs of a design.
 
-A table here has the columns output, condition and time, and any of these. A row is an observation or a model's value.
+A table here has the columns output, condition and time, `model`, and any others of these.
+A row is an observation, a model's value, or both.
 
 | column | holds |
 |---|---|
@@ -100,8 +101,7 @@ def _draw_series(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> Non
     panels = sheet.grid(len(groups), columns, {1: 2.3, 2: 1.6, 3: 1.2, 4: 0.95}[columns], left=0.55, gap=0.55)
     for axes, (name, rows) in zip(panels, groups.items(), strict=True):
         own = taken(table, rows)
-        if "model" in own:
-            modelled = taken(own, np.isfinite(own["model"]))
+        if len((modelled := taken(own, np.isfinite(own["model"])))["time"]):
             line = taken(modelled, np.unique(modelled["time"], return_index=True)[1])
             time, lone = line["time"], len(line["time"]) == 1
             for band, colour in _BAND_COLOURS.items():
@@ -122,11 +122,15 @@ def _draw_series(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> Non
 
 def _draw_single(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> None:
     """Each output has an axis of its own, with a row for each condition, unless there are too many for that."""
-    cells, outputs = grouped(cell_names(table)), grouped(table["output"].tolist())
+    cells, outputs, label = grouped(cell_names(table)), grouped(table["output"].tolist()), "value"
     panels: list[tuple[str, dict[str, list[int]]]] = []
     if pooled := len(outputs) > _MOST_OWN_AXES:
         count = math.ceil(len(cells) / min(math.ceil(len(cells) / 30), 3))
         panels = [("", dict(own)) for _, own, _ in sheets("", list(cells.items()), count)]
+        if (relative := _relative(table, list(cells.values()))) is not None:
+            table, label = relative, f"ratio to {legend.model}"
+            ends = look.extent(*(table[name] for name in _VALUES if name in table), margin=0)
+            log = ends[0] > 0 and ends[1] > 30 * ends[0]
     else:
         for output, rows in outputs.items():
             conditions = grouped(table["condition"][rows].tolist())
@@ -140,31 +144,41 @@ def _draw_single(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> Non
     for axes, (output, own) in zip(grid, panels, strict=True):
         look.title(axes, output)
         look.rows(axes, most, list(own), room)
-        sizes = np.abs(np.concatenate([table[name] for name in ("observed", "model") if name in table]))
-        varied = pooled and bool(np.nanmax(sizes) > 100 * np.nanmin(sizes))
-        _draw_rows(axes, table, list(own.values()), legend, log or varied, 72 * step)
+        rows = list(own.values())
+        limits, logarithmic = _value_axis(table if pooled else taken(table, np.concatenate(rows)), log)
+        _draw_rows(axes, table, rows, legend, limits, 72 * step)
+        look.scale(axes, "x", limits, label + " (log)" * logarithmic, log=logarithmic)
 
 
-def _draw_rows(axes: Axes, table: Columns, rows: list[list[int]], legend: Legend, log: bool, points: float) -> None:
+def _relative(table: Columns, rows: list[list[int]]) -> Columns | None:
+    """Each row over its model's value, if their sizes differ so much that one axis would hide every misfit."""
+    size = np.empty(len(table["output"]))
+    for own in rows:
+        size[own] = np.fmax.reduce(table["model"][own])
+    if not size.min() > 0 or size.max() < 20 * size.min():
+        return None
+    return table | {name: table[name] / size for name in (*_VALUES, "inner_low", "inner_high") if name in table}
+
+
+def _draw_rows(
+    axes: Axes, table: Columns, rows: list[list[int]], legend: Legend, limits: tuple[float, float], points: float
+) -> None:
     row = np.repeat(np.arange(len(rows)), [len(own) for own in rows])
     table = taken(table, np.concatenate(rows))
-    limits, log = _value_axis(table, log)
     lines = np.arange(len(rows))
     look.segments(axes, (limits[0], lines), (limits[1], lines), color=FAINT, linewidth=0.4, zorder=0)
-    if "model" in table:
-        modelled = np.flatnonzero(np.isfinite(table["model"]))
-        place, first = np.unique(row[modelled], return_index=True)
-        own = taken(table, modelled[first])
-        for band, colour in _BAND_COLOURS.items():
-            if f"{band}_low" in own:
-                ends = (np.maximum(own[f"{band}_low"], limits[0]), place), (own[f"{band}_high"], place)
-                look.segments(axes, *ends, color=colour, linewidth=0.7 * points)
-                axes.fill([], [], color=colour, label=getattr(legend, band))
-        top, bottom = (own["model"], place - 0.42), (own["model"], place + 0.42)
-        look.segments(axes, top, bottom, color=BLUE, linewidth=1.4, label=legend.model)
+    modelled = np.flatnonzero(np.isfinite(table["model"]))
+    place, first = np.unique(row[modelled], return_index=True)
+    own = taken(table, modelled[first])
+    for band, colour in _BAND_COLOURS.items():
+        if f"{band}_low" in own:
+            ends = (np.maximum(own[f"{band}_low"], limits[0]), place), (own[f"{band}_high"], place)
+            look.segments(axes, *ends, color=colour, linewidth=0.7 * points)
+            axes.fill([], [], color=colour, label=getattr(legend, band))
+    top, bottom = (own["model"], place - 0.42), (own["model"], place + 0.42)
+    look.segments(axes, top, bottom, color=BLUE, linewidth=1.4, label=legend.model)
     if "observed" in table:
         # Replicates fan out across their row by the golden ratio, so that none hides another.
         seen = np.isfinite(table["observed"])
         fan = (np.arange(len(row)) * 0.618 % 1 - 0.5) * 0.55 * (np.bincount(row, seen)[row] > 1)
         _draw_data(axes, table, row + fan, upright=False)
-    look.scale(axes, "x", limits, "value (log scale)" if log else "value", log=log)

@@ -19,7 +19,7 @@ from calibra.report.figures.sheet import BLUE, GREEN, GREY, ORANGE, PURPLE, RED,
 from calibra.report.recorded import Recorded
 from calibra.store.table import Runs
 
-_MOST_PARAMETERS, _MOST_VALUES, _TIME_STEPS = 30, 2_000_000, 150
+_MOST_PARAMETERS, _MOST_VALUES, _TIME_STEPS = 12, 2_000_000, 150
 _STAGE_COLOURS = {"sample": SKY, "sensitivity": ORANGE, "fit": BLUE, "posterior": GREEN, "validation": PURPLE}
 
 
@@ -61,18 +61,20 @@ def failures(runs: Runs, recorded: Recorded) -> Iterator[Plot]:
     if not failed.any():
         return
     parts = int(np.clip(len(rows) // 12, 4, 20))
-    part = np.minimum(whole.encode(values) * parts, parts - 1).astype(np.intp).T
+    x = whole.encode(values)
+    part = np.minimum(x * parts, parts - 1).astype(np.intp).T
     tried, lost = (np.array([np.bincount(own, weight, parts) for own in part]) for weight in (None, failed))
-    # Pearson's statistic of failure against place puts first the parameters that failures depend on.
-    telling = np.argsort(-((lost - tried * failed.mean()) ** 2 / np.maximum(tried, 1)).sum(1), kind="stable")
-    shown = telling[:_MOST_PARAMETERS]
+    # Failures at one end of a range correlate with x, and those at both ends or in the middle with its square.
+    trends = [each - each.mean(0) for each in (x, (x - 0.5) ** 2)]
+    telling = np.nansum([(failed @ each) ** 2 / (each**2).sum(0) for each in trends], axis=0)
+    shown = np.argsort(-telling, kind="stable")[:_MOST_PARAMETERS]
     space = Space({whole.names[j]: whole.parameters[whole.names[j]] for j in shown})
     edges = space.decode(np.linspace(0, 1, parts + 1)[:, None] + np.zeros(len(space))).T
     table = {"parameter": np.repeat(space.names, parts), "from": edges[:, :-1].ravel(), "to": edges[:, 1:].ravel()}
     table |= {"runs": tried[shown].ravel(), "failed": lost[shown].ravel().astype(int)}
     caption = (
         "Where runs failed: the share that failed in each part of a parameter's range. The parameters that failures "
-        "depend on most come first. A blank part has no runs."
+        "follow most closely come first. A blank part has no runs."
     )
     caption += f" Shown are {len(space)} of {len(whole)} parameters." * (len(space) < len(whole))
     yield Plot("failures", caption, table, partial(_draw_shares, table, space))
@@ -109,7 +111,7 @@ def _failed_runs(run: Indices, values: Array, failed: Mask, space: Space) -> Plo
             limits = look.extent(space.low[j], space.high[j], log=space.log[j], margin=0.03)
             look.scale(axes, axis, limits, space.names[j], log=space.log[j])
 
-    caption = "The runs in the two parameters that failures depend on most."
+    caption = "The runs in the two parameters that failures follow most closely."
     caption += f" Shown are {len(kinds[0]):,} that succeeded and {len(kinds[1]):,} that failed." * (
         len(rows) < len(run)
     )
@@ -145,7 +147,9 @@ def workers(facts: NDArray[Any]) -> Iterator[Plot]:
         if (own := facts["stage"] == stage).any():
             worked = _worked_by(edges, ends[own] - facts["seconds"][own], ends[own])
             table[stage] = np.maximum(np.diff(worked), 0) / edges[1]
-    caption = "How many workers were running the simulator. In the gaps calibra was choosing or storing runs."
+    caption = (
+        "How many workers were running the simulator. In the gaps calibra was emulating, choosing or storing runs."
+    )
     caption += f" The {len(first)} jobs are drawn end to end." * (len(first) > 1)
     yield Plot("workers", caption, table, partial(_draw_workers, table))
 

@@ -38,7 +38,8 @@ def plots(document: Document, recorded: Recorded) -> Iterator[Plot]:
         largest = _indices(document, varying[total.argmax(0)][order], order)
         caption += " Each row is for the output that the parameter moves most, named on the right."
         yield Plot("sobol", caption, largest, partial(_draw_largest, largest, threshold))
-        caption = "The total index of each parameter on each output. Within a series, time runs to the right."
+        caption = "The total index of each parameter on each output."
+        caption += " Within a series, time runs to the right." * bool(np.isfinite(document["time"]).any())
         yield Plot("sobol-map", caption, everywhere, partial(_draw_map, everywhere, shape))
     yield from _checks(document, varying, recorded)
 
@@ -97,7 +98,7 @@ def _name_outputs(axes: Axes, names: list[str], inches: float) -> None:
     for name, own in groups.items():
         if (middle := float(np.mean(own))) >= free:
             axes.text(middle, down, look.shortened(name, 1.7 if flat else 0.9), **style)
-            free = middle + 0.12 * step
+            free = middle + 0.14 * step
     if len(groups) < len(names) and len(groups) < inches / 0.06:
         for own in list(groups.values())[1:]:
             axes.axvline(own[0] - 0.5, color=GREY, linewidth=0.4)
@@ -131,7 +132,11 @@ def _draw_map(table: Columns, shape: tuple[int, int], sheet: Sheet) -> None:
 
 def _checks(document: Document, varying: Indices, recorded: Recorded) -> Iterator[Plot]:
     cells, run = cell_columns(document), document["run"]
-    shown = np.sort(varying[np.argsort(-document["unexplained"][varying], kind="stable")[:_MOST_CHECKS]])
+    worst = varying[np.argsort(-document["unexplained"][varying], kind="stable")]
+    # The times of one series look alike, so each series has a turn before any has another.
+    series = grouped(cell_names(taken(cells, worst), times=False)).values()
+    turns = sorted((turn, place) for own in series for turn, place in enumerate(own))
+    shown = np.sort(worst[[place for _, place in turns[:_MOST_CHECKS]]])
     runs = np.arange(len(run))[look.thinned(len(run), _MOST_CHECKED_RUNS)]
     cell, row = np.repeat(shown, len(runs)), np.tile(runs, len(shown))
     table = taken(cells, cell) | {"run": run[row]}
@@ -140,7 +145,7 @@ def _checks(document: Document, varying: Indices, recorded: Recorded) -> Iterato
         "Leave-one-out check of the emulator: each run as predicted without it (±2 sd) against the run itself. "
         "Points on the diagonal are predicted well."
     )
-    caption += f" Shown are the {len(shown)} worst of {len(varying):,} outputs." * (len(shown) < len(varying))
+    caption += f" Shown are {len(shown)} of {len(varying):,} outputs, the worst included." * (len(shown) < len(varying))
     caption += f" Shown are {len(runs)} evenly chosen runs." * (len(runs) < len(run))
     yield Plot("leave-one-out", caption, table, partial(_draw_left_out, table, len(shown), recorded.log_scale))
     if len(shown) < len(varying):

@@ -120,7 +120,7 @@ def round_values(low: float, high: float, count: int, *, log: bool) -> Array:
 
 def ticks(limits: tuple[float, float], inches: float, *, log: bool, along: bool = True) -> tuple[Array, list[str]]:
     """Round values with labels that fit on an axis this long, written along it or across it."""
-    for count in range(min(max(round(inches / (0.42 if along else 0.3)), 2), 8), 0, -1):
+    for count in range(min(max(round(inches / (0.38 if along else 0.25)), 2), 8), 0, -1):
         values = round_values(*limits, count, log=log)
         labels = numerals(values)
         places = np.log(values) / math.log(limits[1] / limits[0]) if log else values / (limits[1] - limits[0])

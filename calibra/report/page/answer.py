@@ -20,7 +20,8 @@ class Answer:
     findings: list[str]
     assurances: list[str]
     """The checks that passed."""
-    cautions: list[str]
+    cautions: list[tuple[str, str]]
+    """Each with the title of its section."""
     limits: list[str]
     """What the study did not ask, and so cannot say."""
 
@@ -84,7 +85,8 @@ def _fit(stored: StoredStudy, found: Answer) -> None:
         scatter = f"The data scatter about the fit {number(ratio**0.5, 2)} times as widely as their stated sd"
         # The cube root of a chi-square is nearly normal.
         if ratio ** (1 / 3) > 1 - variance + _POOR_FIT * variance**0.5:
-            found.cautions.append(f"{scatter}, which chance does not explain. Check the model, the bounds and the sd.")
+            remedy = "Check the model, the bounds and the sd."
+            found.cautions.append(("Best fit", f"{scatter}, which chance does not explain. {remedy}"))
         else:
             found.assurances.append(f"{scatter}, which is no sign of misfit.")
     else:
@@ -126,8 +128,10 @@ def answer(stored: StoredStudy, sections: dict[str, Section]) -> Answer:
     if "validation" in stored.results:
         _validation(stored, found, sections["validation"])
     if failed := int((~stored.runs.ok).sum()):
-        found.limits.append(f"{failed:,} of {counted(len(stored.runs), 'run')} failed, and nothing is known there.")
-    cautions = dict.fromkeys([text for section in sections.values() for text in section.cautions] + found.cautions)
+        found.limits.append(
+            f"{failed:,} of {counted(len(stored.runs), 'run')} failed. The section on runs says where and why."
+        )
+    cautions = [(section.title, text) for section in sections.values() for text in section.cautions] + found.cautions
     if stored.unfinished:
         verdict = "The study is not finished"
     elif "posterior" in stored.results and not is_verified(stored):
@@ -138,4 +142,4 @@ def answer(stored: StoredStudy, sections: dict[str, Section]) -> Answer:
         verdict = "Every check passed" if found.assurances else "Nothing was checked"
     nothing = "No stage has a result yet." if stored.unfinished else "The study asks for runs alone."
     findings = found.findings or [f"The store holds {counted(len(stored.runs), 'run')}. {nothing}"]
-    return replace(found, verdict=verdict, findings=findings, cautions=list(cautions))
+    return replace(found, verdict=verdict, findings=findings, cautions=cautions)

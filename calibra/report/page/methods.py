@@ -84,7 +84,7 @@ def _model(recorded: Recorded) -> Iterator[str]:
 def _data(recorded: Recorded) -> Iterator[str]:
     record, likelihood = recorded.document, recorded.settings["likelihood"]
     source, censored = record.attributes["source"], int(np.count_nonzero(record["censored"]))
-    kind = "synthetic value" if "synthetic" in source.casefold() else "value"
+    kind = "synthetic value" if recorded.provenance.startswith("Synthetic data") else "value"
     outputs = counted(len(set(record["output"].tolist())), "output")
     yield (
         f"The data were {counted(len(record['value']), kind)} of {outputs} from {source}"
