@@ -1,0 +1,139 @@
+"""Shipping blocks: workers move a few chains for a whole epoch, and only the chains come back."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from calibra import (
+    Array,
+    Conclusion,
+    Evaluations,
+    Minimum,
+    Optimizer,
+    Problem,
+    Search,
+    SearchContext,
+    Space,
+    State,
+    latin_hypercube,
+)
+from calibra_pisaa.auto import Block, BlockResult, Epoch, steps_per_epoch
+from calibra_pisaa.polish import merge_minima, polish_problem
+from calibra_pisaa.population import Population, first_sample, least
+from calibra_pisaa.settings import PisaaSettings, descent_cost
+
+_BLOCK_SIZE = 8
+_MOST_STEPS = 20
+
+Function = Callable[[Array], Array]
+
+
+def _evaluate(function: Function, space: Space, x: Array) -> Array:
+    value = np.asarray(function(space.snap(x)), dtype=float) if len(x) else np.empty(0)
+    return np.where(np.isfinite(value), value, np.nan)
+
+
+def _run_block(evaluate: Function, block: Block) -> tuple[BlockResult, int, tuple[Array, float]]:
+    """The block's result, its count of evaluations, and the best of them."""
+    steps = block.run()
+    points, values = [block.x], [block.energy]
+    try:
+        points.append(next(steps))
+        while True:
+            values.append(evaluate(points[-1]))
+            points.append(steps.send(values[-1]))
+    except StopIteration as end:
+        return end.value, sum(map(len, values[1:])), least(np.concatenate(points), np.concatenate(values))
+
+
+def _polish(optimizer: Optimizer, task: tuple[Problem, SearchContext]) -> Minimum:
+    return optimizer.minimize(*task)
+
+
+class BlockSearch(Search):
+    """Does all its work within the first `ask`, and then asks for its best point."""
+
+    def __init__(self, settings: PisaaSettings, problem: Problem, function: Function, context: SearchContext) -> None:
+        self._settings, self._problem, self._context = settings, problem, context
+        self._evaluate = partial(_evaluate, function, problem.space)
+        state = context.state or {}
+        self._used: int = state.get("used", 0)
+        self._asked: bool = state.get("asked", False)
+        self._optima: Array | None = state.get("optima")
+        self._population = Population(**state["population"]) if "population" in state else None
+
+    def minimize(self, budget: int) -> Minimum:
+        """Anneal and polish, with this many evaluations in all."""
+        problem, settings = self._problem, self._settings
+        annealing_budget = settings.annealing_budget(problem, budget)
+        self._population = population = self._population or self._sample(budget, annealing_budget)
+        if population is None:
+            return Minimum(np.full(len(problem.space), np.nan), np.inf, self._used, np.empty((0, len(problem.space))))
+        self._anneal(population, annealing_budget)
+        best_x = problem.space.snap(population.best_x)
+        annealed = Minimum(best_x, population.best, self._used, best_x[None])
+        polished = self._polish(population, budget - self._used) if settings.polishes(problem) else []
+        return merge_minima(annealed, polished)
+
+    def _sample(self, budget: int, annealing_budget: int) -> Population | None:
+        problem, chains = self._problem, self._settings.chain_count(budget)
+        stored = self._context.history or Evaluations.none(problem)
+        rng = np.random.default_rng((self._context.seed, 0))
+        x = first_sample(problem, chains, annealing_budget, len(stored), rng)
+        while True:
+            parts = [x[first : first + _BLOCK_SIZE] for first in range(0, len(x), _BLOCK_SIZE)]
+            value = np.concatenate([stored.value, *self._context.map(self._evaluate, parts)])
+            self._used += len(x)
+            if np.isfinite(value).any():
+                return Population.from_sample(np.vstack([stored.x, x]), value, chains)
+            if self._used >= budget:
+                return None
+            x = latin_hypercube(min(chains, budget - self._used), len(problem.space), rng)
+
+    def _anneal(self, population: Population, budget: int) -> None:
+        chains = len(population.x)
+        # Shorter last epochs keep to the budget even if every proposal is evaluated.
+        while (steps := min(steps_per_epoch(_MOST_STEPS, chains, budget), (budget - self._used) // chains)) > 0:
+            epoch = Epoch(population, self._used / budget, steps, budget, self._context.seed)
+            replies = self._context.map(partial(_run_block, self._evaluate), epoch.blocks(_BLOCK_SIZE))
+            epoch.finish([result for result, _, _ in replies])
+            for _, count, best in replies:
+                self._used += count
+                population.note(*best)
+            self._context.checkpoint()
+
+    def _polish(self, population: Population, budget: int) -> list[Minimum]:
+        problem, starts = self._problem, population.starts()
+        if budget <= 0:
+            return []
+        # As many tasks as there are blocks, if each can afford a descent.
+        count = max(min(len(population.x) // _BLOCK_SIZE, budget // descent_cost(problem), len(starts)), 1)
+        tasks = [
+            (
+                polish_problem(problem, starts[task::count], (budget + task) // count),
+                SearchContext(seed=self._context.seed + task, emulator=self._context.emulator),
+            )
+            for task in range(count)
+        ]
+        return self._context.map(partial(_polish, self._settings.polish), tasks)
+
+    def ask(self, count: int, pending: Array) -> Array:
+        if self._asked or self._problem.budget < 1:
+            return pending[:0]
+        minimum = self.minimize(self._problem.budget - 1)
+        self._used, self._optima, self._asked = minimum.nfev, minimum.optima, True
+        # If nothing worked, a real run shows the user why.
+        return minimum.x[None] if minimum.fun < np.inf else np.full((1, len(minimum.x)), 0.5)
+
+    def tell(self, results: Evaluations) -> None:
+        """The one run that was asked for changes nothing."""
+
+    def state(self) -> State:
+        if self._asked:
+            return {"used": self._used, "asked": True, "optima": self._optima}
+        return {"used": self._used} | ({"population": self._population.state()} if self._population else {})
+
+    def conclude(self) -> Conclusion:
+        known = self._optima is not None and len(self._optima) and not self._problem.noisy
+        return Conclusion("budget" if self._asked else None, self._optima if known else None, self._used)

@@ -1,0 +1,140 @@
+"""One descent: L-BFGS-B on the continuous parameters, and steps of one on the integers."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibra import Array, Space
+
+Function = Callable[[Array], Array]
+Gradient = Callable[[Array], tuple[float, Array]]
+
+_DISTINCT = 0.01
+
+
+class _Arrived(Exception):
+    """The descent can go no further."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """How descents move and when they end. Lengths are in the unit cube."""
+
+    space: Space
+    iterations: int
+    difference: float
+    tolerance: float
+
+
+class Descent:
+    """A way down from one start. `x` and `value` hold the best so far, also if the function raises."""
+
+    def __init__(self, rules: Rules, start: Array) -> None:
+        self.rules, self.start = rules, rules.space.snap(start)
+        self.x, self.value = self.start, np.inf
+        self._free = np.flatnonzero(~rules.space.integer)
+        self._axes = np.eye(len(start))[self._free]
+
+    def run(self, function: Function, gradient: Gradient | None = None) -> None:
+        """Descend from the start. `function` gives NaN where it fails."""
+        self.x, self.value = self.start, np.inf
+        while True:
+            if len(self._free):
+                with suppress(_Arrived):
+                    self._slide(function, gradient)
+            if not self._step_integers(function):
+                return
+
+    def _differences(self, function: Function, x: Array) -> tuple[float, Array]:
+        steps = np.where(x[self._free] + self.rules.difference > 1, -self.rules.difference, self.rules.difference)
+        values = function(np.concatenate([x[None], x + steps[:, None] * self._axes]))
+        slope = (values[1:] - values[0]) / steps
+        failed = np.isnan(slope)
+        if failed.any() and np.isfinite(values[0]):
+            failed &= np.abs(x[self._free] - steps - 0.5) <= 0.5
+            if failed.any():
+                slope[failed] = (values[0] - function(x - steps[failed, None] * self._axes[failed])) / steps[failed]
+            slope = np.nan_to_num(slope)
+        return float(values[0]), slope
+
+    def _measure(self, function: Function, gradient: Gradient | None, x: Array) -> tuple[float, Array]:
+        if gradient is None:
+            return self._differences(function, x)
+        value, slope = gradient(x)
+        return value if np.isfinite(slope).all() else np.nan, slope[self._free]
+
+    def _slide(self, function: Function, gradient: Gradient | None) -> None:
+        from scipy.optimize import Bounds, minimize
+
+        rules, free = self.rules, self._free
+        origin = self.x
+        first_value, best_slope = self._measure(function, gradient, origin)
+        if not np.isfinite(first_value):
+            return
+        self.value = first_value
+        # L-BFGS-B first steps by the gradient itself. These units fix that step's length, whatever the value's scale.
+        length = max(0.01, 5 * rules.difference)
+        steepness = float(np.hypot.reduce(np.abs(best_slope)))
+        if not 0 < steepness < np.inf:
+            return
+        calls = 0
+
+        def scaled(position: Array) -> tuple[float, Array]:
+            nonlocal best_slope, calls
+            calls += 1
+            if calls == 1:
+                return 0.0, best_slope / steepness
+            x = origin.copy()
+            x[free] = np.minimum(position * length, 1)
+            move = (x - self.x)[free]
+            if np.abs(move).max() < rules.tolerance:
+                raise _Arrived
+            value, slope = self._measure(function, gradient, x)
+            if value < self.value:
+                self.x, self.value, best_slope = x, value, slope
+            elif not np.isfinite(value):
+                # Infinity would end the line search. A rise that mirrors the expected fall makes it step back.
+                value, slope = self.value + abs(best_slope @ move), -best_slope
+            return (value - first_value) / (steepness * length), slope / steepness
+
+        options = {"maxiter": rules.iterations, "ftol": 0, "gtol": 0, "maxcor": min(max(10, 2 * len(free)), 30)}
+        minimize(
+            scaled, origin[free] / length, jac=True, method="L-BFGS-B", bounds=Bounds(0, 1 / length), options=options
+        )
+
+    def _step_integers(self, function: Function) -> bool:
+        space = self.rules.space
+        if not space.integer.any():
+            return False
+        # Strides of 1, 4, 16 and so on cross a wide range in few rounds.
+        strides = [
+            (axis, sign * 4**power)
+            for axis in np.flatnonzero(space.integer)
+            for power in range(max(1, int(np.log2(space.high[axis] - space.low[axis]) / 2)))
+            for sign in (-1, 1)
+        ]
+        axes, moves = np.array(strides).T
+        values = np.tile(space.decode(self.x), (len(axes), 1))
+        values[np.arange(len(axes)), axes] += moves
+        values = values[((values >= space.low) & (values <= space.high)).all(1)]
+        points = np.vstack([self.x, np.where(space.integer, space.encode(values), self.x)])
+        found = np.nan_to_num(function(points), nan=np.inf)
+        row = int(found.argmin())
+        improved = row > 0 and found[row] < self.value
+        if found[row] < self.value:
+            self.x, self.value = points[row], float(found[row])
+        return bool(improved)
+
+
+def distinct_ends(finished: list[Descent], unfinished: list[Descent]) -> Array | None:
+    """(k, d) where descents ended, the best first, without near repeats. An unfinished one counts if it leads."""
+    lead = min((descent.value for descent in finished), default=np.inf)
+    leaders = sorted((descent for descent in unfinished if descent.value < lead), key=lambda each: each.value)[:1]
+    ends = leaders + sorted((descent for descent in finished if descent.value < np.inf), key=lambda each: each.value)
+    left, kept = np.array([descent.x for descent in ends]), []
+    while len(left):
+        kept.append(left[0])
+        left = left[np.abs(left - left[0]).max(1) > _DISTINCT]
+    return np.array(kept) if kept else None
