@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from calibra.interfaces.acquisition import Acquisition
     from calibra.interfaces.emulator import Emulator, FitContext, FittedEmulator, Prediction
     from calibra.interfaces.errors import StoppedError, StudyError
+    from calibra.interfaces.exits import explain_exit
     from calibra.interfaces.fingerprint import code_fingerprint, file_fingerprint, source_fingerprint
     from calibra.interfaces.generations import Generations
     from calibra.interfaces.likelihood import Likelihood, Loss
@@ -83,6 +84,7 @@ __all__ = [
     "Table",
     "code_fingerprint",
     "emulate",
+    "explain_exit",
     "file_fingerprint",
     "hook",
     "latin_hypercube",
@@ -100,6 +102,7 @@ __all__ = [
 # Cheapest first, and each before any module that imports its names.
 _HOMES = (
     "interfaces.errors",
+    "interfaces.exits",
     "interfaces.values",
     "interfaces.settings",
     "interfaces.fingerprint",

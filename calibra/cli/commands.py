@@ -2,13 +2,14 @@
 
 import json
 import re
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from calibra import __version__
-from calibra.interfaces.errors import InputError, StoppedError
+from calibra.interfaces.errors import InputError
 
 if TYPE_CHECKING:
     from calibra.report.stored import StoredStudy
@@ -65,24 +66,31 @@ def run(
     workers: Annotated[int | None, typer.Option(min=1, help="Local workers. By default, one for each core.")] = None,
     time_limit: Annotated[str | None, typer.Option(help="Stop after this long, such as 23h or 1h30m.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Set the old store aside, and start again.")] = False,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Write no HTML report at the end.")] = False,
 ) -> None:
     """Run a study, or go on with it. Under mpirun, the ranks are the workers."""
     from calibra.execution.job import join_job
 
-    try:
-        with join_job() as job:
-            if job is None:
-                return
-            from calibra.api.running import conduct, default_store
-            from calibra.cli.display import print_results, watching
+    with join_job() as job:
+        if job is None:
+            return
+        from calibra.api.running import conduct, default_store
+        from calibra.cli.display import print_results, watching
 
-            store = store or default_store(study)
-            limit = None if time_limit is None else parse_duration(time_limit)
-            with watching():
-                conduct(job, study, store, workers=workers, time_limit=limit, fresh=fresh)
-            print_results(_stored(store, values=False).sections().values())
-    except KeyboardInterrupt:
-        raise StoppedError("Stopped by SIGINT.") from None
+        store = store or default_store(study)
+        limit = None if time_limit is None else parse_duration(time_limit)
+        with watching():
+            conduct(job, study, store, workers=workers, time_limit=limit, fresh=fresh)
+    stored = _stored(store, values=not no_report)
+    print_results(stored.sections().values())
+    if not no_report:
+        from calibra.report.page import default_report, write_report
+
+        try:
+            write_report(stored, default_report(store))
+            print(f"report: {default_report(store)}", file=sys.stderr)
+        except InputError as error:  # The study is done all the same.
+            print(f"No report was written. {error}", file=sys.stderr)
 
 
 @app.command()
@@ -124,6 +132,28 @@ def show(store: StorePath, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+def report(
+    store: StorePath,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default, the store's path with .html.")
+    ] = None,
+    figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also save each figure, with its CSV.")] = None,
+    kind: Annotated[Literal["svg", "pdf", "png"], typer.Option("--format", help="Of the saved figures.")] = "svg",
+) -> None:
+    """Write the results as one HTML file, also of a partial study."""
+    from calibra.report.figures import save_figures
+    from calibra.report.page import default_report, write_report
+    from calibra.report.sections import counted
+
+    stored = _stored(store, values=True)
+    output = output or default_report(stored.path)
+    write_report(stored, output)
+    print(f"Wrote {output}.")
+    if figures is not None:
+        print(f"Wrote {counted(len(save_figures(stored, figures, kind)), 'figure')} to {figures}.")
+
+
+@app.command()
 def export(store: StorePath, file: Annotated[Path, typer.Argument(metavar="RUNS.csv")]) -> None:
     """Write the runs as CSV.
 
@@ -135,8 +165,10 @@ def export(store: StorePath, file: Annotated[Path, typer.Argument(metavar="RUNS.
     runs = _stored(store, values=True).runs
     if file.suffix.lower() in (".xlsx", ".toml", ".py") or not file.parent.is_dir() or file.is_dir():
         raise InputError(f"{file}: runs are written as CSV. Name a .csv file in a folder that exists.")
-    if file.is_file() and file.stat().st_size and not file.open("rb").read(10).startswith(b"run,status"):
-        raise InputError(f"{file} exists, and is not an earlier export. Choose another name, or delete it.")
+    if file.is_file():
+        with file.open("rb") as existing:
+            if existing.read(10) not in (b"", b"run,status"):
+                raise InputError(f"{file} exists, and is not an earlier export. Choose another name, or delete it.")
     with file.open("w", encoding="utf-8", newline="") as opened:
         write_csv(runs, opened)
     print(f"Wrote {counted(len(runs), 'run')} to {file}.")

@@ -3,15 +3,22 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TextIO
 
 from rich.console import Console
 
+from calibra.execution.environment import under_launcher
 from calibra.report.sections import Section, Table
 from calibra.report.text import as_plain_text, print_sections
 
 
+def _is_terminal(stream: TextIO) -> bool:
+    # Open MPI gives its ranks a terminal even when their output goes to a log.
+    return stream.isatty() and not under_launcher()
+
+
 def print_results(sections: Iterable[Section]) -> None:
-    if sys.stdout.isatty():
+    if _is_terminal(sys.stdout):
         print_sections(sections, Console())
     else:
         print(as_plain_text(sections), flush=True)
@@ -24,7 +31,7 @@ def watching() -> Iterator[None]:
     from calibra.plugins.registry import registry
 
     with ExitStack() as cleanup:
-        watcher = cleanup.enter_context(Bars()) if sys.stderr.isatty() else Lines()
+        watcher = cleanup.enter_context(Bars()) if _is_terminal(sys.stderr) else Lines()
         registry().manager.register(watcher)
         cleanup.callback(registry().manager.unregister, watcher)
         yield

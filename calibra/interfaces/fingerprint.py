@@ -65,6 +65,7 @@ def _source_file(module: ModuleType | None) -> Path | None:
     return Path(name) if name and module and module.__name__ != "__main__" and name.endswith(".py") else None
 
 
+@functools.cache
 def _is_library(module: ModuleType | None) -> bool:
     if module is None or module.__name__ == "__main__":
         return False

@@ -80,7 +80,7 @@ class Simulator(Plugin):
 
     @abstractmethod
     def simulate(self, parameters: Parameters, context: RunContext) -> Outputs:
-        """Simulate one condition. An exception fails the run."""
+        """Simulate one condition. An exception fails the run, but a `StudyError` ends the job."""
 
     def defaults(self) -> dict[str, Any]:
         """What a study need not repeat, as it would write it: parameters, conditions, data, likelihood."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from calibra.report.recorded import Recorded
 from calibra.report.sections import Section
 from calibra.report.sections import runs as runs_section
 from calibra.store.contents import read_contents
@@ -54,6 +55,8 @@ class StoredStudy:
     def sections(self) -> dict[str, Section]:
         """The results for people: "runs", then each finished stage."""
         runs = runs_section.describe(self.runs, self.unused)
+        if provenance := Recorded(self.record).provenance:
+            runs.sentences.insert(0, provenance)
         if self.unfinished:
             remedy = "A job is working on it." if self.running else "Run the study again to go on."
             runs.cautions.append(f"Not finished: {', '.join(self.unfinished)}. {remedy}")
