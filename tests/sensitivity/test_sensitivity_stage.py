@@ -97,6 +97,18 @@ def test_nothing_is_held_after_a_failed_cross_validation(analyse):
     assert "no parameter is held. Raise sensitivity.max_runs" in section.cautions[0]
 
 
+def test_undeclared_noise_is_found_before_the_budget_is_spent(analyse):
+    def simulate(p):
+        # Counting calls gives noise that is seeded and yet differs.
+        calls.append(None)
+        return {"y": p["a"] + 0.1 * np.random.default_rng(len(calls)).normal()}
+
+    calls = []
+    rows, summary, _ = analyse(simulate, dict.fromkeys("ab", UNIT))
+    assert [row["verdict"] for row in rows.values()] == ["matters", "negligible"]
+    assert summary["runs"]["ok"] < 100
+
+
 def test_constant_outputs_hold_nothing(analyse):
     _, _, section = analyse(lambda p: {"y": 0.1}, dict.fromkeys("ab", UNIT), sensitivity={"fix_below": 0.01})
     assert section.sentences == ["Every output is constant over 18 runs."]

@@ -71,11 +71,12 @@ def _tables(document: Document, cells: list[Cell]) -> list[Table]:
     several = len(varying) > 1
     rows = []
     for i in order:
-        j, verdict = varying[total[varying, i].argmax()], str(document["overall"][i])
+        verdict = str(document["overall"][i])
+        j = varying[document["total_high" if verdict == "undecided" else "total"][varying, i].argmax()]
         verdict += "; held" * (names[i] in held)
         place = [str(cells[j])] * several
         rows.append([names[i], _index(document, "total", j, i), _index(document, "first", j, i), *place, verdict])
-    subject = "the output that each parameter moves most" if several else str(cells[varying[0]])
+    subject = "the output that each parameter may move most" if several else str(cells[varying[0]])
     columns = ["parameter", "total", "first order", *["output"] * several, "verdict"]
     tables = [Table(columns, rows, f"Shares of the variance of {subject}, with 95% intervals")]
 
@@ -104,7 +105,11 @@ def describe(document: Document) -> Section:
         cautions.append("Check that the simulator uses its parameters, and that their bounds are wide enough.")
         return Section("Sensitivity", [f"Every output is constant over {runs}."], cautions=cautions)
 
-    sentences = [f"From {runs}, the total index is surely above {threshold} for {_listed(matter) or 'no parameter'}."]
+    sentences = [
+        f"From {runs}, the total index is surely above {threshold} for {_listed(matter)}."
+        if matter
+        else f"From {runs}, no total index is surely above {threshold}."
+    ]
     if (inert := _inert(document)).any():
         most = number(math.ceil(1000 * document["total_high"][:, inert].max() + 1e-9) / 1000)
         sentences.append(f"Indistinguishable from zero, and at most {most}: {', '.join(names[inert])}.")

@@ -56,9 +56,15 @@ def _analyse(controller: Controller, inputs: Inputs, pool: Pool) -> Analysis | N
     usable = pool.usable
     if len(usable) < 2:
         return None
-    # Only repeats prove a simulator deterministic, and a design has none.
     context = FitContext(controller.seed("emulator"), noisy=controller.noisy or None, map=controller.map)
     return analyse(controller.study.emulator, inputs, usable.x, usable.y, context)
+
+
+def _test_for_noise(controller: Controller, pool: Pool) -> None:
+    """Repeat one run, unless one has been. Noise that nobody declared would otherwise use up the whole budget."""
+    x = pool.usable.x
+    if not controller.noisy and 0 < len(x) == len(np.unique(x, axis=0)):
+        controller.evaluate("repeat", lambda: x[:1], design=True)
 
 
 def _runs_work_near(pool: Pool, x: Array) -> Mask:
@@ -111,7 +117,7 @@ def run(controller: Controller, settings: Sensitivity) -> Document:
     most = budget(settings, dimensions)
     controller.begin(most)
     stored = int(inputs.plausible(_learnable(controller).x).sum())
-    size = settings.runs or min(max(3 * dimensions + 12, stored), most)
+    size = first = settings.runs or min(max(3 * dimensions + 12, stored), most)
     while True:
         _grow(controller, inputs, size)
         pool = _learnable(controller)
@@ -119,6 +125,8 @@ def run(controller: Controller, settings: Sensitivity) -> Document:
         settled = analysis is not None and analysis.settled(threshold)
         if settled or size == most:
             break
+        if size > first and not inputs.space.integer.all():
+            _test_for_noise(controller, pool)
         size = min(math.ceil(size * _GROWTH), most)
     if analysis is None:
         raise StudyError(
