@@ -1,0 +1,72 @@
+"""The examples, run as a user would run them."""
+
+import math
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from models import fibrosis_reference as reference
+from scipy.stats import norm
+
+import calibra
+from calibra.study.loading import load_study
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def copy(name, tmp_path):
+    return shutil.copytree(EXAMPLES / name, tmp_path / name)
+
+
+def test_onion_growth_reaches_the_certified_fit(tmp_path):
+    fit = calibra.run(copy("onion-growth", tmp_path) / "study.toml", workers=1).summary()["fit"]
+    certified = 7.5 * (math.log(2 * math.pi * 8786.404908 / 15) + 1)
+    assert fit["neg_log_likelihood"] == pytest.approx(certified, abs=0.01)
+    assert fit["parameters"]["final_weight"] == pytest.approx(699.64, rel=0.01)
+
+
+def test_fibrosis_study_keeps_two_rates_and_fits_them_on_a_coarse_grid(tmp_path):
+    study = copy("renal-fibrosis", tmp_path) / "study.toml"
+    study.write_text(study.read_text().replace("[simulator]", "[simulator]\ncells = 10"))
+    summary = calibra.run(study, workers=2).summary()
+    assert sum(summary["runs"].values()) <= 120
+    assert reference.worst_index_error(summary["sensitivity"]) <= 0.02
+    assert 42.798 <= summary["fit"]["neg_log_likelihood"] - reference.CONSTANT <= 42.85
+    defaults = load_study(study).parameters
+    moved = {name for name, value in summary["fit"]["parameters"].items() if value != defaults[name].default}
+    assert moved == {"lambda_ET", "lambda_PM"}
+    assert summary["validation"]["rmse"] == pytest.approx(math.sqrt(1.0192), abs=0.002)
+    assert len(summary["validation"]["held_out_rmse"]) == 30
+
+
+def test_synthetic_patients_follow_their_stated_recipe():
+    observed = load_study(EXAMPLES / "renal-fibrosis" / "study.toml").data.read(["low", "intermediate", "high"])
+    expected = []
+    for size, (centre, _, _) in zip((23, 33, 28), reference.POINTS[1][1], strict=True):
+        z = norm.ppf((np.arange(size) + 0.5) / size)
+        expected += list(centre * np.exp(z * np.sqrt(1.0192 / np.mean(z**2))))
+    np.testing.assert_allclose(observed.value, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("file", "stages"),
+    [
+        ("renal-fibrosis/paper.toml", ["sensitivity", "fit", "validation"]),
+        ("renal-fibrosis/posterior.toml", ["sensitivity", "fit", "posterior"]),
+        ("jak-stat/study.toml", ["posterior"]),
+        ("lorenz63/study.toml", ["sample"]),
+    ],
+)
+def test_longer_studies_load(file, stages):
+    assert load_study(EXAMPLES / file).stages == stages
+
+
+def test_lorenz_picture_is_drawn(tmp_path):
+    folder = copy("lorenz63", tmp_path)
+    script = folder / "picture.py"
+    script.write_text(script.read_text().replace("draws=1000", "draws=10"))
+    subprocess.run([sys.executable, script], check=True)
+    assert (folder / "lorenz63.png").read_bytes().startswith(b"\x89PNG")
