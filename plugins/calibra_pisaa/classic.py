@@ -30,13 +30,13 @@ class Schedule(Settings):
 
     energies: tuple[float, float] | None = None
     """The lowest and highest bin edge. Without it: from two spreads below the first sample's least, to its median."""
-    bins: int = Field(100, ge=2, le=100_000)
+    bins: int = Field(default=100, ge=2, le=100_000)
     """How many bins, the two unbounded ones included."""
     preference: NonNegativeFloat = 0.1
     """ζ: each bin should be visited exp(ζ) times as often as the next one up."""
     gain_delay: PositiveInt = 1000
     """Iterations before the weights' gain starts to fall from 1."""
-    gain_decay: float = Field(0.55, gt=0.5, le=1)
+    gain_decay: float = Field(default=0.55, gt=0.5, le=1)
     """β: the power by which the gain falls."""
     temperature: PositiveFloat | None = None
     """The part of the first temperature that cools away. Without it: the spread over √parameters."""
@@ -46,7 +46,7 @@ class Schedule(Settings):
     """The temperature's limit. Without it: a five-hundredth of `temperature`."""
     selection_temperature: PositiveFloat | None = None
     """Crossovers choose chains with odds exp(−value / this). Without it: `temperature`."""
-    acceptance: float = Field(0.234, gt=0, lt=1)
+    acceptance: float = Field(default=0.234, gt=0, lt=1)
     """The acceptance rate that step sizes adapt to."""
 
     @model_validator(mode="after")

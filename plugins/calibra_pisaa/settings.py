@@ -13,11 +13,11 @@ class PisaaSettings(Settings):
 
     preset: Literal["auto", "classic"] = "auto"
     """`auto` adapts to the function and the budget. `classic` is the published method, for very long runs."""
-    chains: int | None = Field(None, ge=1, le=4096)
+    chains: int | None = Field(default=None, ge=1, le=4096)
     """How many chains; for `auto`, a multiple of 4. Without it: 40, or 20 on a budget below 2,000."""
     polish: OptimizerChoice = Field("multistart", validate_default=True)
     """The local search that follows annealing."""
-    polish_share: float | None = Field(None, ge=0, lt=1)
+    polish_share: float | None = Field(default=None, ge=0, lt=1)
     """The polish's share of the budget; 0 switches it off. Without it: 0.15 to 0.5, and 0 with noise."""
     ship: Literal["evaluations", "blocks"] = "evaluations"
     """What goes to workers: single evaluations, or for a cheap function blocks of chains, whose runs are not stored."""

@@ -96,7 +96,7 @@ class Descent:
                 self.x, self.value, best_slope = x, value, slope
             elif not np.isfinite(value):
                 # Infinity would end the line search. A rise that mirrors the expected fall makes it step back.
-                value, slope = self.value + abs(best_slope @ move), -best_slope
+                value, slope = self.value + abs(float(best_slope @ move)), -best_slope
             return (value - first_value) / (steepness * length), slope / steepness
 
         options = {"maxiter": rules.iterations, "ftol": 0, "gtol": 0, "maxcor": min(max(10, 2 * len(free)), 30)}

@@ -20,7 +20,7 @@ class Multistart(Optimizer):
     """Stop after this many descents. Without it: go on until the budget is spent."""
     iterations: PositiveInt = 200
     """The most iterations of L-BFGS-B in one descent."""
-    difference: float | None = Field(None, ge=1e-10, le=0.1)
+    difference: float | None = Field(default=None, ge=1e-10, le=0.1)
     """The finite-difference step, as a share of each range. Without it: 1e-6 in a fit, 0.02 with noise, else 1e-8."""
     tolerance: PositiveFloat = 1e-8
     """A descent ends when its next step is shorter than this share of every range."""

@@ -18,7 +18,7 @@ class Bayesian(Optimizer):
     """The optimizer that searches the acquisition."""
     search_evaluations: PositiveInt | None = None
     """The budget of each such search. Without it: 20 × (parameters + 1), and 15 times that for "local-maxima"."""
-    candidates: int = Field(400, ge=10, le=100_000)
+    candidates: int = Field(default=400, ge=10, le=100_000)
     """How many random points are scored to find that search's starts."""
     initial: PositiveInt | None = None
     """The first design's size, stored runs included. Without it: 2 × (parameters + 1), and at least a batch."""
