@@ -2,82 +2,110 @@
 
 import os
 import pickle
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
 import traceback
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-from calibra.execution.environment import limit_threads
-from calibra.execution.messages import Block, Channel, Fault, Reply, Run, Setup, with_log
-from calibra.interfaces.errors import InputError
+from calibra.execution.environment import SCRATCH, limit_threads
+from calibra.execution.messages import Block, Channel, Fault, Function, Run, Setup, Task, with_log
+from calibra.interfaces.errors import InputError, StudyError
 
+_LONGEST_BUNDLE = 0.25
+"""Seconds after which a bundle's remaining tasks go back: they are not the short ones that they were taken for."""
+_LEAST_ROOM = 2**20
 _load_function = lru_cache(maxsize=1)(pickle.loads)
 
 
-def _start_guard(lifeline: int, scratch: Path) -> None:
-    """When the worker dies its end of the pipe closes, and a shell ends this whole process group."""
-    script = 'trap "" INT TERM HUP USR1; read _; rm -rf -- "$0"; kill -s KILL 0'
-    subprocess.Popen(["sh", "-c", script, scratch], stdin=lifeline)
+def _start_guard(lifeline: int) -> None:
+    """When the worker dies its end of the pipe closes, and a waiting shell sweeps this session away."""
+    sweep = [sys.executable, "-P", "-m", "calibra.execution.sweep", os.environ[SCRATCH]]
+    subprocess.Popen(["sh", "-c", 'trap "" INT TERM HUP USR1; read _; exec "$@"', "guard", *sweep], stdin=lifeline)
     os.close(lifeline)
 
 
 def _fault(error: BaseException, doing: str) -> Fault:
-    if isinstance(error, InputError):
-        return Fault(str(error), bad_input=True)
-    return Fault(f"A worker failed while {doing}:\n{''.join(traceback.format_exception(error)).rstrip()}")
+    if isinstance(error, InputError | StudyError):
+        return Fault(str(error), bad_input=isinstance(error, InputError))
+    trace = "".join(traceback.format_exception(error)).rstrip()
+    return Fault(f"A worker on {socket.gethostname()} failed while {doing}:\n{trace}")
 
 
-def _load_model(setup: Setup, scratch: Path) -> Any:
-    limit_threads(setup.threads)
-    sys.path[:] = setup.path
-    os.chdir(setup.folder)
-    model = pickle.loads(setup.model)
-    if model is not None:
-        model.prepare(scratch)
-    return model
+class _Server:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._model: Any = None
+        self._function = b""
 
+    def serve(self) -> None:
+        """Take a `Setup`, then lists of tasks, and reply to each task as it ends."""
+        while orders := self._channel.receive(wait=True):
+            for order in orders:
+                if isinstance(order, Setup):
+                    self._channel.send((None, self._load(order), 0.0))
+                elif isinstance(order, Function):
+                    self._function = order.pickled
+                else:
+                    self._work_through(order)
 
-def _run(model: Any, run: Run) -> Any:
-    outcome = model.run(run.values, run.seed)
-    return outcome._replace(message=with_log(outcome.message, 1)) if outcome.cause else outcome
+    def _load(self, setup: Setup) -> Fault | None:
+        try:
+            limit_threads(setup.threads)
+            sys.path[:] = setup.path
+            os.chdir(setup.folder)
+            self._model = pickle.loads(setup.model)
+            if self._model is not None:
+                self._check_files(setup.files)
+                self._model.prepare()
+        except (Exception, SystemExit) as error:
+            return _fault(error, "loading the simulator")
+        return None
 
+    def _check_files(self, expected: dict[str, str]) -> None:
+        """A child that starts late in a job would load a file that has been edited since."""
+        for part, digest in self._model.files().items() if expected else ():
+            if expected.get(part, digest) != digest:
+                raise StudyError(f"The simulator's {part} changed while the study ran. Restore it, and run again.")
 
-def _run_block(block: Block) -> Any:
-    import cloudpickle
-
-    try:
-        return cloudpickle.dumps(_load_function(block.function)(pickle.loads(block.payload)))
-    except (Exception, SystemExit) as error:
-        return _fault(error, "working on a block")
-
-
-def serve(channel: Channel, scratch: Path) -> None:
-    """Take a `Setup`, then lists of tasks, and reply to each task as it ends."""
-    model = None
-    while orders := channel.receive(wait=True):
-        for order in orders:
-            if isinstance(order, Setup):
-                try:
-                    model = _load_model(order, scratch)
-                    channel.send(Reply(None, None))
-                except (Exception, SystemExit) as error:
-                    channel.send(Reply(None, _fault(error, "loading the simulator")))
-                continue
-            for task in order:
-                if os.fstat(1).st_size:  # The log is to hold this task's lines alone.
+    def _work_through(self, bundle: list[Task]) -> None:
+        deadline = time.perf_counter() + _LONGEST_BUNDLE
+        for task in bundle:
+            started, result = time.perf_counter(), None
+            if started < deadline or task is bundle[0]:
+                if os.lseek(1, 0, os.SEEK_END):  # The log is to hold this task's lines alone.
                     os.ftruncate(1, 0)
-                channel.send(Reply(task.id, _run(model, task) if isinstance(task, Run) else _run_block(task)))
+                result = self._run(task) if isinstance(task, Run) else self._run_block(task)
+            self._channel.send((task.id, result, time.perf_counter() - started))
+
+    def _run(self, run: Run) -> Any:
+        try:
+            layout, values, cause, message, *rest = self._model.run(run.values, run.seed)
+        except StudyError as error:
+            return Fault(str(error))
+        if cause and shutil.disk_usage(os.environ[SCRATCH]).free < _LEAST_ROOM:
+            place = f"{os.path.dirname(os.environ[SCRATCH])} on {socket.gethostname()}"  # noqa: PTH120
+            return Fault(f"{place} is full, so runs fail. Make room, or set TMPDIR to another folder, and run again.")
+        return layout, values.tobytes(), cause, with_log(message, 1) if cause else message, *rest
+
+    def _run_block(self, block: Block) -> Any:
+        import cloudpickle
+
+        try:
+            return cloudpickle.dumps(_load_function(self._function)(pickle.loads(block.payload)))
+        except (Exception, SystemExit) as error:
+            return _fault(error, "working on a block")
 
 
 if __name__ == "__main__":
     # A queue signals every process of a job, and it is for the master to decide what then ends.
     for number in (signal.SIGINT, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)
-    _start_guard(int(sys.argv[2]), Path(sys.argv[3]))
+    _start_guard(int(sys.argv[2]))
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
-    serve(Channel(connection), Path(sys.argv[3]))
+    _Server(Channel(connection)).serve()

@@ -4,10 +4,13 @@ import os
 
 from calibra.interfaces.errors import InputError
 
+SCRATCH = "CALIBRA_SCRATCH"
+"""The variable that names a child's own folder, which is removed with it."""
 _LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_", "OPAL_", "PRTE_", "HYDRA_", "HYDI_", "MPI_LOCAL")
 # Not SLURM_NTASKS or SLURM_PROCID, which a plain batch script has too.
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _RANKS = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID")
+_RANKS_ON_HOST = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -22,6 +25,15 @@ def launched_size() -> int | None:
 
 def launched_rank() -> int | None:
     return _first(_RANKS)
+
+
+def rank_on_host() -> int | None:
+    return _first(_RANKS_ON_HOST)
+
+
+def by_open_mpi() -> bool:
+    """Whether Open MPI's launcher started this process, unless the user vouches for the library."""
+    return "OMPI_COMM_WORLD_SIZE" in os.environ and os.environ.get("CALIBRA_MPI") != "1"
 
 
 def under_launcher() -> bool:

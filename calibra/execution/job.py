@@ -1,26 +1,29 @@
 """A job: this process's part in it, its workers, and the signals that stop it."""
 
+import _thread
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-
-import psutil
+from typing import TYPE_CHECKING
 
 from calibra.execution import mpi
 from calibra.execution.environment import launched_rank, under_launcher
 from calibra.execution.local import LocalTransport, Transport
-from calibra.execution.scheduler import Scheduler
 from calibra.execution.worker import Worker
+from calibra.interfaces.errors import StoppedError
+
+if TYPE_CHECKING:
+    from calibra.execution.scheduler import Scheduler
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
 def available_cores() -> int:
     """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
@@ -35,8 +38,9 @@ def _on_stop_signals(handler: Callable[[signal.Signals], None]) -> Iterator[None
 class Job:
     """The master's side of a job."""
 
-    def __init__(self, transport: Transport | None, cleanup: ExitStack) -> None:
-        self._transport, self._cleanup = transport, cleanup
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._transport: Transport | None = None
         self._scheduler: Scheduler | None = None
         self._signals: list[signal.Signals] = []
 
@@ -44,12 +48,20 @@ class Job:
     def uses_mpi(self) -> bool:
         return isinstance(self._transport, mpi.MpiTransport)
 
-    def scheduler(self, local_workers: int) -> Scheduler:
+    def use(self, transport: Transport) -> Transport:
+        self._transport = transport
+        self._cleanup.callback(transport.close)
+        return transport
+
+    def scheduler(self, local_workers: int) -> "Scheduler":
         """The job's one scheduler: over the other ranks, or else over this many local workers."""
-        if self._transport is None:
-            self._transport = LocalTransport(local_workers)
-            self._cleanup.callback(self._transport.close)
-        self._scheduler = Scheduler(self._transport)
+        from calibra.execution.scheduler import Scheduler  # Only the master needs numpy.
+
+        transport = self._transport or self.use(LocalTransport(local_workers))
+        handles_signals = threading.current_thread() is threading.main_thread()
+        self._scheduler = Scheduler(
+            transport, lambda: _thread.interrupt_main(signal.SIGUSR1) if handles_signals else None
+        )
         # The loop's thread waits this long for the interpreter after each system call, while a stage computes.
         self._cleanup.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(2e-4)
@@ -58,24 +70,33 @@ class Job:
             self._scheduler.stop(self._signals[0].name, 0)
         return self._scheduler
 
-    def on_signal(self, received: signal.Signals) -> None:
+    def _on_signal(self, received: signal.Signals) -> None:
         self._signals.append(received)
-        if self._scheduler is not None:
-            self._scheduler.stop(received.name, self._scheduler.settings.grace if received == signal.SIGUSR1 else 0)
-        if self._signals.count(signal.SIGINT) > 1:  # The user will not wait for a long computation to look up.
+        if (scheduler := self._scheduler) is not None:
+            scheduler.stop(received.name, scheduler.settings.grace if received == signal.SIGUSR1 else 0)
+        # No plugin catches this error, and the store is safe from an end at any moment.
+        if (scheduler is not None and scheduler.overdue) or self._signals.count(signal.SIGINT) > 1:
             raise KeyboardInterrupt
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Meanwhile a signal ends the job with `StoppedError`."""
+        try:
+            with _on_stop_signals(self._on_signal):
+                yield
+        except KeyboardInterrupt:
+            raise self._scheduler.stopped if self._scheduler else StoppedError("Stopped by SIGINT.") from None
 
 
 @contextmanager
 def join_job() -> Iterator[Job | None]:
     """The job, on its master. Any other rank works for the master until that leaves, and then gets None."""
     with ExitStack() as cleanup:
-        transport = None
+        job, worker = Job(cleanup), Worker()
+        cleanup.enter_context(job.stoppable())
+        cleanup.callback(worker.close)
         if under_launcher():
-            worker = Worker()
-            cleanup.callback(worker.close)
             if launched_rank():
-                cleanup.enter_context(_on_stop_signals(lambda _: None))
                 worker.start()  # Some fabrics do not allow a fork once MPI has started.
             comm = mpi.world()
             if comm.rank:
@@ -84,8 +105,5 @@ def join_job() -> Iterator[Job | None]:
                 yield None
                 return
             if comm.size > 1:
-                transport = mpi.MpiTransport(comm)
-                cleanup.callback(transport.close)
-        job = Job(transport, cleanup)
-        cleanup.enter_context(_on_stop_signals(job.on_signal))
+                job.use(mpi.MpiTransport(comm))
         yield job

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Protocol
 
-from calibra.execution.messages import Reply, Setup, Task
+from calibra.execution.messages import Order, Reply
 from calibra.execution.worker import Worker
 
 TICK = 0.05
@@ -19,7 +19,7 @@ class Transport(Protocol):
 
     workers: int
 
-    def send(self, worker: int, order: Setup | list[Task]) -> None: ...
+    def send(self, worker: int, order: Order) -> None: ...
 
     def receive(self) -> list[tuple[int, Reply]]:
         """Replies with their workers. It waits for the first of a reply, `wake` and `TICK`."""
@@ -49,10 +49,12 @@ class LocalTransport:
         os.set_blocking(self._button, False)
         self._last_round = 0.0
 
-    def send(self, worker: int, order: Setup | list[Task]) -> None:
+    def send(self, worker: int, order: Order) -> None:
         self._workers[worker].take(order)
 
     def receive(self) -> list[tuple[int, Reply]]:
+        if gathering := min(worker.gathering for worker in self._workers):  # Many replies at once cost less.
+            time.sleep(gathering)
         ready = readable([self._alarm, *(worker.descriptor for worker in self._workers)], TICK)
         if self._alarm in ready:
             os.read(self._alarm, 4096)
@@ -70,7 +72,6 @@ class LocalTransport:
             os.write(self._button, b"!")
 
     def close(self) -> None:
-        for worker in self._workers:
-            worker.close()
+        Worker.close_all(self._workers)
         os.close(self._alarm)
         os.close(self._button)

@@ -1,4 +1,7 @@
-"""What the master, the workers and their children say to each other. A child loads this before numpy."""
+"""What the master, the workers and their children say to each other.
+
+None of it needs numpy, so that a rank which only passes messages on starts quickly and stays small.
+"""
 
 import os
 import pickle
@@ -19,10 +22,18 @@ class Setup(NamedTuple):
     timeout: float | None
     model: bytes
     """The pickled `Model`, or None."""
+    files: dict[str, str]
+    """The model's files as the master saw them."""
+
+
+class Function(NamedTuple):
+    """What the blocks that follow are to be given to."""
+
+    pickled: bytes
 
 
 class Run(NamedTuple):
-    """A task whose result is an `Outcome`, which is stored."""
+    """A task whose result is stored: the fields of an `Outcome`, with the values as bytes."""
 
     id: int
     seed: int
@@ -30,11 +41,17 @@ class Run(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A task whose result is that of a pickled function on a pickled payload. Its id is negative."""
+    """A task whose result is the latest `Function` of a payload, both pickled. Its id is negative."""
 
     id: int
-    function: bytes
     payload: bytes
+
+
+class Death(NamedTuple):
+    """In place of a result: the child died, or was ended for taking too long."""
+
+    cause: str
+    message: str
 
 
 class Fault(NamedTuple):
@@ -44,13 +61,13 @@ class Fault(NamedTuple):
     bad_input: bool = False
 
 
-class Reply(NamedTuple):
-    task: int | None
-    """None for a child's word that it is ready, or that it cannot be."""
-    result: Any
-
-
 Task = Run | Block
+Order = Setup | Function | list[Task]
+Reply = tuple[int | None, Any, float]
+"""A task's id, its result, and the seconds that it took. The result None gives the task back unstarted.
+
+Without an id, it is a child's word that it is ready, or of why it is not.
+"""
 
 
 def with_log(message: str, log: int) -> str:

@@ -1,6 +1,7 @@
 """One run: every condition simulated, and the outputs checked and flattened."""
 
 import json
+import os
 import random
 import shutil
 import time
@@ -14,18 +15,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from calibra.execution.environment import SCRATCH
+from calibra.interfaces.errors import StudyError
 from calibra.interfaces.runs import SCALAR, SEEDS, TIME, Outcome
 from calibra.interfaces.simulator import RunContext, RunFailedError, Simulator
 from calibra.interfaces.values import Array
 from calibra.study.wiring import Wiring
 
 MOST_OUTPUTS = 1_000_000
+_LONGEST_MESSAGE = 6000
 _layout = lru_cache(maxsize=16)(json.dumps)
 
 
 def failure(cause: str, message: str, seconds: float = 0.0) -> Outcome:
     """The outcome of a run from which nothing came back."""
-    return Outcome("[]", np.empty(0), cause, message, seconds)
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[: _LONGEST_MESSAGE // 2]} [...] {message[-_LONGEST_MESSAGE // 2 :]}"
+    # A file's name in an error may hold what UTF-8, and so the store, cannot.
+    return Outcome("[]", np.empty(0), cause, message.encode(errors="replace").decode(), seconds)
 
 
 @dataclass
@@ -36,13 +43,19 @@ class Model:
     wiring: Wiring
     times: Mapping[str | None, Array]
     scratch: Path | None = None
+    _home: Path = Path()
 
-    def prepare(self, scratch: Path | None = None) -> None:
-        self.scratch = scratch
+    def files(self) -> dict[str, str]:
+        """A digest of each file on which the simulator depends."""
+        return {part: each for part, each in self.simulator.fingerprint().items() if part.startswith("file ")}
+
+    def prepare(self) -> None:
+        self.scratch = Path(os.environ[SCRATCH]) if SCRATCH in os.environ else None
+        self._home = Path.cwd()
         self.simulator.prepare()
 
     def run(self, values: ArrayLike, seed: int) -> Outcome:
-        """Simulate at the free parameters' natural values. The simulator's errors are part of the outcome."""
+        """Simulate at the free parameters' natural values. Errors but `StudyError` are part of the outcome."""
         # For simulators that draw from the global generators, so that their runs can be repeated too.
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
@@ -52,10 +65,13 @@ class Model:
             outcome = self._simulate(np.asarray(values, dtype=float), seed, contexts)
         except RunFailedError as error:
             outcome = failure(error.cause, str(error))
+        except StudyError:
+            raise
         except (Exception, SystemExit) as error:
             outcome = failure(type(error).__name__, _own_traceback(error))
         for context in contexts:
             if "workdir" in vars(context):
+                os.chdir(self._home)  # The simulator may have moved into the folder.
                 shutil.rmtree(context.workdir, ignore_errors=True)
         return Outcome(*outcome[:4], time.perf_counter() - started, any(each.used_seed for each in contexts))
 

@@ -3,44 +3,96 @@
 A blocking receive would spin on a whole core, so both sides probe and sleep.
 """
 
+import atexit
+import socket
+import sys
 import threading
 import time
 import traceback
-from typing import Any
+import warnings
+from functools import cache
+from typing import Any, NoReturn
 
-from calibra.execution.environment import launched_size
+from calibra.execution.environment import by_open_mpi, launched_rank, launched_size, rank_on_host
 from calibra.execution.local import TICK, readable
-from calibra.execution.messages import Reply, Setup, Task
+from calibra.execution.messages import Order, Reply
 from calibra.execution.worker import Worker
 from calibra.interfaces.errors import InputError
 
 _TAG = 27_182
-_GOODBYE = None
+_GOODBYE = "this job is over"
+_FAREWELL = "the master is exiting"
+_TIME_TO_SPEAK = 3.0
 
 
+@cache
 def world() -> Any:
     """The communicator of all ranks, once it is known to be the launcher's."""
     try:
-        from mpi4py import MPI
+        import mpi4py
+
+        if "mpi4py.MPI" not in sys.modules:
+            mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
+        with warnings.catch_warnings(action="ignore"):  # Each rank would warn of the mismatch that is refused below.
+            from mpi4py import MPI
         from mpi4py.util import pkl5
     except (ImportError, RuntimeError) as error:
-        raise InputError(
-            f"This was started by an MPI launcher, but no MPI library loads ({str(error).splitlines()[0]}). "
-            "Load your site's MPI module, or install one with: pip install mpich"
-        ) from None
-    size = launched_size()
-    if size is not None and size != MPI.COMM_WORLD.size:
-        library = " ".join(MPI.Get_library_version().splitlines()[0].strip("\0").split())
-        raise InputError(
-            f"The launcher started {size} processes, but the MPI library ({library}) sees {MPI.COMM_WORLD.size}: "
-            "they do not match. Use that library's own mpiexec, or point MPI4PY_LIBMPI at the launcher's library."
+        _refuse(
+            f"An MPI launcher started this, but no MPI library loads on {socket.gethostname()} "
+            f"({str(error).splitlines()[0]}). Load your site's MPI module, or install one with: pip install mpich",
+            speak=not rank_on_host(),
         )
-    return pkl5.Intracomm(MPI.COMM_WORLD)
+    if not MPI.Is_initialized():
+        # Such a library would abort as it starts, with no word of the remedy.
+        if by_open_mpi() and MPI.get_vendor()[0] == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
+            _refuse_mismatch("The launcher is Open MPI's, but the MPI library is {library}")
+        MPI.Init_thread(MPI.THREAD_SERIALIZED)
+    if (size := launched_size()) not in (None, seen := MPI.COMM_WORLD.size):
+        _refuse_mismatch(f"The launcher started {size} processes, but the MPI library ({{library}}) sees {seen}")
+    comm = pkl5.Intracomm(MPI.COMM_WORLD)
+    atexit.register(_part, comm)
+    return comm
 
 
-def _nap(quiet_since: float) -> float:
-    """A tenth of the silence so far: little delay for short runs, and little CPU for long ones."""
-    return min(max((time.monotonic() - quiet_since) / 10, 1e-4), 5e-3)
+def _refuse_mismatch(found: str) -> NoReturn:
+    from mpi4py import MPI
+
+    vendor, version = MPI.get_vendor()
+    _refuse(
+        found.format(library=f"{vendor} {'.'.join(map(str, version))}") + ": they do not match. Use that library's "
+        "own mpiexec, or point MPI4PY_LIBMPI at the launcher's library. To run without MPI, set CALIBRA_MPI=0.",
+        speak=not launched_rank(),
+    )
+
+
+def _refuse(message: str, *, speak: bool) -> NoReturn:
+    """Many processes find the same fault, and one tells of it."""
+    if speak:
+        raise InputError(message) from None
+    time.sleep(_TIME_TO_SPEAK)  # A launcher may kill them all at the first that fails.
+    sys.exit(2)
+
+
+def _part(comm: Any) -> None:
+    """Leave together. A script that ends early on one rank would otherwise leave the others waiting for ever."""
+    from mpi4py import MPI
+
+    if MPI.Is_finalized():
+        return
+    if comm.rank == 0:
+        for rank in range(1, comm.size):
+            comm.send(_FAREWELL, rank, _TAG)
+        return
+    while not comm.Iprobe(0, _TAG):  # MPI's own ending would spin while the master's script goes on.
+        time.sleep(TICK)
+    if comm.recv(source=0, tag=_TAG) != _FAREWELL:
+        print(f"Rank {comm.rank} has left the script, and rank 0 needs it. Make every call on all.", file=sys.stderr)
+        comm.Abort(1)
+
+
+def _nap(quiet_since: float, longest: float) -> float:
+    """A small share of the silence so far: little delay for short runs, and little CPU for long ones."""
+    return min(max((time.monotonic() - quiet_since) / 20, 1e-4), longest)
 
 
 class MpiTransport:
@@ -55,15 +107,15 @@ class MpiTransport:
         self._woken = threading.Event()
         self._quiet_since = time.monotonic()
 
-    def send(self, worker: int, order: Setup | list[Task] | None) -> None:
+    def send(self, worker: int, order: Order | str) -> None:
         # A large message would otherwise hold up every worker until this one next looks.
         self._sending.append(self._comm.isend(order, worker + 1, _TAG))
         self._quiet_since = time.monotonic()
 
     def _arrived(self) -> list[tuple[int, Any]]:
         self._sending = [request for request in self._sending if not request.test()[0]]
-        messages = []
-        while len(messages) < self.workers and self._comm.Iprobe(tag=_TAG, status=self._status):
+        messages: list[tuple[int, Any]] = []
+        while len(messages) < self.workers and _probe(self._comm, self._status):
             rank = self._status.source
             messages.append((rank - 1, self._comm.recv(source=rank, tag=_TAG)))
         return messages
@@ -71,7 +123,7 @@ class MpiTransport:
     def receive(self) -> list[tuple[int, Reply]]:
         deadline = time.monotonic() + TICK
         while not (messages := self._arrived()):
-            if self._woken.wait(_nap(self._quiet_since)) or time.monotonic() > deadline:
+            if self._woken.wait(_nap(self._quiet_since, 0.01)) or time.monotonic() > deadline:
                 self._woken.clear()
                 return []
         self._quiet_since = time.monotonic()
@@ -85,36 +137,47 @@ class MpiTransport:
             self.send(worker, _GOODBYE)
         remaining = self.workers
         while remaining or self._sending:
-            remaining -= sum(message is _GOODBYE for _, message in self._arrived())
-            time.sleep(_nap(self._quiet_since))
+            remaining -= sum(message == _GOODBYE for _, message in self._arrived())
+            time.sleep(_nap(self._quiet_since, 0.01))
+
+
+def _probe(comm: Any, status: Any = None) -> bool:
+    # Twice, since a probe may only make the library look, and tell of a message the next time.
+    return bool(comm.Iprobe(tag=_TAG, status=status) or comm.Iprobe(tag=_TAG, status=status))
 
 
 def serve(comm: Any, worker: Worker) -> None:
     """Be a worker until the master says goodbye. An error here ends the whole job, which would otherwise hang."""
     try:
-        _relay(comm, worker)
+        parting = _relay(comm, worker)
         worker.close()
-        comm.send(_GOODBYE, 0, _TAG)
-    except BaseException:
-        traceback.print_exc()
+        if parting == _GOODBYE:
+            comm.send(_GOODBYE, 0, _TAG)
+            return
+    except BaseException as error:
+        told = error if isinstance(error, OSError) else traceback.format_exc()
+        print(f"Rank {comm.rank} on {socket.gethostname()} cannot go on: {told}", file=sys.stderr, flush=True)
+        time.sleep(TICK)  # For the launcher to pass that on.
         comm.Abort(1)
+    atexit.unregister(_part)
+    sys.exit()
 
 
-def _relay(comm: Any, worker: Worker) -> None:
+def _relay(comm: Any, worker: Worker) -> str:
+    """Pass orders to the worker and replies to the master, and give the master's parting word."""
     quiet_since = time.monotonic()
     while True:
-        # Twice, since a probe may only make the library look, and tell of a message the next time.
-        if comm.Iprobe(0, _TAG) or comm.Iprobe(0, _TAG):
+        while _probe(comm):
             order = comm.recv(source=0, tag=_TAG)
-            if order is _GOODBYE:
-                return
+            if isinstance(order, str):
+                return order
             worker.take(order)
         if worker.busy:
-            readable([worker.descriptor], TICK)
+            readable([worker.descriptor], 2 * TICK)
         else:
-            time.sleep(_nap(quiet_since))
+            time.sleep(_nap(quiet_since, TICK))
         if replies := worker.collect():
             comm.send(replies, 0, _TAG)
             quiet_since = time.monotonic()
-            if worker.busy:  # Its runs are short, so let several gather for the next message.
-                time.sleep(2e-3)
+            if worker.gathering:
+                time.sleep(worker.gathering)

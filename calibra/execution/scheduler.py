@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import os
 import pickle
 import sys
 import threading
@@ -10,42 +9,57 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from calibra.execution.local import Transport
-from calibra.execution.messages import Block, Fault, Reply, Run, Setup, Task
-from calibra.execution.model import Model
+from calibra.execution.messages import Block, Death, Fault, Function, Reply, Run, Setup, Task
+from calibra.execution.model import Model, failure
 from calibra.interfaces.errors import InputError, StoppedError, StudyError
+from calibra.interfaces.exits import KILLED
 from calibra.interfaces.runs import Outcome
 from calibra.study.stages import Execution
 
 Commit = Callable[[list[tuple[int, Outcome, int]]], None]
 """Stores finished runs, each as its id, its outcome and its worker."""
 
-_BUNDLE_SECONDS = 0.02
+_BUNDLE_SECONDS = 0.04
 _LARGEST_BUNDLE = 256
 _QUARANTINE = 1.0
 """Seconds for which a killed run is held back. If the job is told to stop meanwhile, the run was not at fault."""
+_PATIENCE = 1.0
+"""Seconds after which a stage that computes, and so has not seen a stop, is interrupted."""
 _MOST_LOSSES = 3
+
+
+class _Ended(NamedTuple):
+    task: Task
+    result: Outcome | bytes
+    worker: int
+    seconds: float
 
 
 class Scheduler:
     """Hands tasks to idle workers. Its methods are for the main thread, and `stop` for signal handlers."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: Transport, interrupt: Callable[[], None] = lambda: None) -> None:
+        """The loop calls `interrupt` once, when a stop is `overdue`."""
         self.workers = transport.workers
         self.settings = Execution()
-        self.run_seconds = math.inf
-        """A moving average of how long a run takes."""
         self._transport = transport
+        self._interrupt: Callable[[], None] | None = interrupt
         self._commit: Commit = lambda runs: None
+        self._seconds: dict[type[Task], float] = {Run: math.inf, Block: math.inf}
         self._queue: deque[Task] = deque()
         self._idle = list(range(self.workers))
         self._assigned: list[dict[int, Task]] = [{} for _ in range(self.workers)]
         self._failures: Counter[int | None] = Counter()
-        self._killed: deque[tuple[float, Task, Outcome, int]] = deque()
+        self._killed: deque[tuple[float, _Ended]] = deque()
+        self._function = Function(b"")
+        self._function_at = [self._function] * self.workers
         self._blocks: dict[int, bytes] = {}
         self._block_ids = count(-1, -1)
         self._submitted = self._completed = self._awaited = 0
@@ -60,7 +74,8 @@ class Scheduler:
         """Send the model to the workers, and start the loop."""
         self.settings, self._commit = settings, commit
         self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-        setup = Setup(sys.path, os.getcwd(), settings.threads, settings.timeout, _pickled(model))  # noqa: PTH109
+        files = model.files() if model else {}
+        setup = Setup(sys.path, str(Path.cwd()), settings.threads, settings.timeout, _pickled(model), files)
         self._thread = threading.Thread(target=self._loop, args=[setup], daemon=True)
         self._thread.start()
 
@@ -83,6 +98,21 @@ class Scheduler:
         return self._stop is not None
 
     @property
+    def overdue(self) -> bool:
+        """Whether the main thread should have halted by now."""
+        return not self._halting and self._stop is not None and time.monotonic() > self._stop[0] + _PATIENCE
+
+    @property
+    def stopped(self) -> StoppedError:
+        """The error that ends a job which is `stopping`."""
+        return StoppedError(f"Stopped by {self._stop[1] if self._stop else 'SIGINT'}.")
+
+    @property
+    def run_seconds(self) -> float:
+        """A moving average of how long a run takes; infinite before the first."""
+        return self._seconds[Run]
+
+    @property
     def outstanding(self) -> int:
         """How many tasks are queued or under way."""
         return self._submitted - self._completed
@@ -102,20 +132,21 @@ class Scheduler:
             reached = self.outstanding <= outstanding
             meanwhile()
             if self.stopping and self._stop:
-                if len(self._idle) == self.workers or time.monotonic() > self._stop[0]:
-                    raise StoppedError(f"Stopped by {self._stop[1]}.")
+                if len(self._idle) == self.workers or time.monotonic() > min(self._stop[0], self._deadline):
+                    raise self.stopped
             elif reached:
                 return
             self._progress.wait(0.1)
 
     def map(self, function: Callable[[Any], Any], payloads: Sequence[Any]) -> list[Any]:
         """The function's result for each payload, from the workers, in order."""
-        pickled = _pickled(function)
-        blocks = [Block(next(self._block_ids), pickled, _pickled(payload)) for payload in payloads]
+        if (pickled := Function(_pickled(function))) != self._function:
+            self._function = pickled
+        blocks = [Block(next(self._block_ids), _pickled(payload)) for payload in payloads]
         self.submit(blocks)
-        for block in blocks:
-            while block.id not in self._blocks:
-                self.wait(max(self.outstanding - 1, 0))
+        while len(self._blocks) < len(blocks):
+            # Runs may be outstanding too, and end first.
+            self.wait(max(self.outstanding - max(len(blocks) - len(self._blocks), 0), 0))
         return [pickle.loads(self._blocks.pop(block.id)) for block in blocks]
 
     def _loop(self, setup: Setup) -> None:
@@ -125,6 +156,9 @@ class Scheduler:
             while not self._halting:
                 self._dispatch()
                 self._settle(self._transport.receive())
+                if self.stopping and self.overdue and self._interrupt:
+                    interrupt, self._interrupt = self._interrupt, None
+                    interrupt()
         except BaseException as error:
             self._error = error
             self._progress.set()
@@ -132,40 +166,49 @@ class Scheduler:
     def _dispatch(self) -> None:
         queue = self._queue
         while queue and self._idle and not self.stopping:
-            # Short runs travel in bundles, which shrink near the queue's end so that all workers finish together.
-            size = min(int(_BUNDLE_SECONDS / self.run_seconds), len(queue) // (2 * self.workers), _LARGEST_BUNDLE)
+            kind = type(queue[0])
+            # Short tasks travel in bundles, which shrink near the queue's end so that all workers finish together.
+            share = len(queue) // (2 * self.workers)
+            size = min(int(_BUNDLE_SECONDS / self._seconds[kind]), share, _LARGEST_BUNDLE)
             bundle = [queue.popleft()]
-            while len(bundle) < size and isinstance(bundle[0], Run) and isinstance(queue[0], Run):
+            while len(bundle) < size and type(queue[0]) is kind:
                 bundle.append(queue.popleft())
             worker = heapq.heappop(self._idle)  # The lowest, so that few runs at a time need few children.
             self._assigned[worker] = {task.id: task for task in bundle}
+            if kind is Block and self._function_at[worker] is not self._function:
+                self._function_at[worker] = self._function
+                self._transport.send(worker, self._function)
             self._transport.send(worker, bundle)
 
     def _settle(self, replies: list[tuple[int, Reply]]) -> None:
-        ended: list[tuple[Task, Any, int]] = []
+        ended: list[_Ended] = []
+        given_back: list[Task] = []
         fault = None
-        for worker, (task_id, result) in replies:
+        for worker, (task_id, result, seconds) in replies:
             if isinstance(result, Fault):
                 fault = (InputError if result.bad_input else StudyError)(result.message)
             elif task_id is None:
                 self._failures[None] += 1
                 if self._failures[None] > _MOST_LOSSES * self.workers and not self.stopping:
                     fault = StudyError(f"Workers keep being killed while they load the simulator. {result.message}")
+            elif result is None:
+                given_back.append(self._assigned[worker].pop(task_id))
             else:
-                task = self._assigned[worker].pop(task_id)
-                if isinstance(result, Outcome) and result.cause == "killed":
-                    self._killed.append((time.monotonic() + _QUARANTINE, task, result, worker))
+                one = _Ended(self._assigned[worker].pop(task_id), _decoded(result, seconds), worker, seconds)
+                if isinstance(one.result, Outcome) and one.result.cause == KILLED:
+                    self._killed.append((time.monotonic() + _QUARANTINE, one))
                 else:
-                    ended.append((task, result, worker))
+                    ended.append(one)
+        self._queue.extendleft(reversed(given_back))
         while self._killed and self._killed[0][0] < time.monotonic():
-            ended.append(self._killed.popleft()[1:])
-        self._finish([each for each in ended if self._stands(*each[:2])])
+            ended.append(self._killed.popleft()[1])
+        self._finish([each for each in ended if self._stands(each.task, each.result)])
         for worker in {worker for worker, _ in replies if not self._assigned[worker]}.difference(self._idle):
             heapq.heappush(self._idle, worker)
         if fault is not None:
             raise fault
 
-    def _stands(self, task: Task, result: Any) -> bool:
+    def _stands(self, task: Task, result: Outcome | bytes) -> bool:
         """Whether this is the task's last attempt. If not, queue it again."""
         if not (isinstance(result, Outcome) and result.cause):
             return True
@@ -180,15 +223,27 @@ class Scheduler:
         del self._failures[task.id]
         return True
 
-    def _finish(self, ended: list[tuple[Task, Any, int]]) -> None:
-        if runs := [(task.id, outcome, worker) for task, outcome, worker in ended if isinstance(task, Run)]:
+    def _finish(self, ended: list[_Ended]) -> None:
+        if not ended:
+            return
+        if runs := [(task.id, result, worker) for task, result, worker, _ in ended if isinstance(result, Outcome)]:
             self._commit(runs)
-            latest = sum(outcome.seconds for _, outcome, _ in runs) / len(runs) + 1e-5
-            self.run_seconds = latest if self.run_seconds == math.inf else 0.8 * self.run_seconds + 0.2 * latest
-        self._blocks.update({task.id: result for task, result, _ in ended if isinstance(task, Block)})
+        for task, result, _, seconds in ended:
+            usual = self._seconds[type(task)]
+            self._seconds[type(task)] = 1e-6 + (seconds if usual == math.inf else 0.9 * usual + 0.1 * seconds)
+            if isinstance(result, bytes):
+                self._blocks[task.id] = result
         self._completed += len(ended)
-        if ended and self.outstanding <= self._awaited:
+        if self.outstanding <= self._awaited:
             self._progress.set()
+
+
+def _decoded(result: Any, seconds: float) -> Outcome | bytes:
+    if isinstance(result, bytes):
+        return result
+    if isinstance(result, Death):
+        return failure(result.cause, result.message, seconds)
+    return Outcome(result[0], np.frombuffer(result[1]), *result[2:])
 
 
 def _pickled(value: Any) -> bytes:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -10,67 +9,51 @@ import sys
 import tempfile
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from calibra.execution.environment import SCRATCH, child_environment
+from calibra.execution.messages import Channel, Death, Fault, Function, Order, Reply, Run, Setup, Task, with_log
+from calibra.execution.sweep import sweep
+from calibra.interfaces.exits import KILLED, explain_exit
 
-from calibra.execution.environment import child_environment
-from calibra.execution.messages import Channel, Fault, Reply, Run, Setup, Task, with_log
-from calibra.execution.model import failure
+_LONGEST_GATHERING = 0.004
 
 
 class _Child:
-    """The leader of a process group, which ends when this process does."""
+    """The leader of a session, which ends when this process does."""
 
     def __init__(self) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="calibra-")
-        self.log = (Path(self._scratch) / "log").open("a+b", buffering=0)
+        self.scratch = tempfile.mkdtemp(prefix="calibra-")
+        self.log = (Path(self.scratch) / "log").open("a+b", buffering=0)
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         descriptors = theirs.fileno(), lifeline
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "calibra.execution.child", *map(str, descriptors), self._scratch],
+                [sys.executable, "-P", "-u", "-m", "calibra.execution.child", *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
                 stdout=self.log,
                 stderr=self.log,
                 pass_fds=descriptors,
-                env=child_environment(),
+                env=child_environment() | {SCRATCH: self.scratch},
                 start_new_session=True,
             )
         os.close(lifeline)
         self.channel = Channel(ours)
         self.ready = False
+        self.function: Function | None = None
 
-    def send(self, order: Setup | list[Task]) -> None:
+    def send(self, order: Order) -> None:
         with suppress(ConnectionError):  # It has died, which the next look at it will show.
             self.channel.send(order)
 
-    def end(self) -> None:
-        descendants = []
-        if self.process.poll() is None:
-            with suppress(psutil.Error):  # Some, such as a nested mpiexec's ranks, have left the group.
-                descendants = psutil.Process(self.process.pid).children(recursive=True)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        for process in descendants:
-            with suppress(psutil.Error):
-                process.kill()
+    def release(self) -> None:
         self.process.wait()
         os.close(self._lifeline)
         self.channel.socket.close()
         self.log.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def _ending(code: int) -> tuple[str, str]:
-    """The cause and description of a child's death."""
-    if code >= 0:
-        return f"exit code {code}", f"The process exited with code {code}."
-    cause = "killed" if -code in (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP) else "crash"
-    hint = " It may have run out of memory." if -code == signal.SIGKILL else ""
-    return cause, f"The process was ended by signal {-code} ({signal.strsignal(-code)}).{hint}"
 
 
 class Worker:
@@ -79,8 +62,9 @@ class Worker:
     def __init__(self) -> None:
         self._child: _Child | None = None
         self._setup: Setup | None = None
+        self._function: Function | None = None
         self._tasks: deque[Task] = deque()
-        self._started = 0.0
+        self._started = self._latest_seconds = 0.0
 
     @property
     def busy(self) -> bool:
@@ -91,6 +75,11 @@ class Worker:
         """What becomes readable when there is something to collect."""
         return self._child.channel.socket.fileno() if self._child else None
 
+    @property
+    def gathering(self) -> float:
+        """Seconds for which its replies may be left to gather, since a bundle will keep it busy for longer."""
+        return min(0.5 * self._latest_seconds * (len(self._tasks) - 1), _LONGEST_GATHERING) if self._tasks else 0.0
+
     def start(self) -> None:
         """Start the child, if there is none, ahead of its first task."""
         if self._child is None:
@@ -98,24 +87,30 @@ class Worker:
             if self._setup is not None:
                 self._child.send(self._setup)
 
-    def take(self, order: Setup | list[Task]) -> None:
-        """Take the one setup, or while idle some tasks."""
+    def take(self, order: Order) -> None:
+        """Take the one setup, or while idle a function or some tasks."""
         if isinstance(order, Setup):
             self._setup = order
             if self._child is not None:
                 self._child.send(order)
-            return
-        if self._child is not None and self._child.ready and self._child.process.poll() is not None:
-            self.close()  # It died while idle, which is no fault of these tasks.
-        self._tasks.extend(order)
-        self._proceed()
+        elif isinstance(order, Function):
+            self._function = order
+        else:
+            if self._child is not None and self._child.ready and self._child.process.poll() is not None:
+                self.close()  # It died while idle, which is no fault of these tasks.
+            self._tasks.extend(order)
+            self._proceed()
 
     def _proceed(self) -> None:
-        if self._tasks:
-            self.start()
-            if self._child is not None and self._child.ready:
-                self._child.send(list(self._tasks))
-                self._started = time.monotonic()
+        if not self._tasks:
+            return
+        self.start()
+        if (child := self._child) is not None and child.ready:
+            if self._function is not None and child.function is not self._function:
+                child.function = self._function
+                child.send(self._function)
+            child.send(list(self._tasks))
+            self._started = time.monotonic()
 
     def collect(self) -> list[Reply]:
         """The replies to the tasks that have ended, one way or another."""
@@ -123,22 +118,23 @@ class Worker:
         if child is None:
             return []
         exited = child.process.poll() is not None
-        replies = []
-        for task, result in child.channel.receive(wait=False):
-            if task is not None:
+        replies: list[Reply] = []
+        for reply in child.channel.receive(wait=False):
+            if reply[0] is not None:
                 self._tasks.popleft()
-                self._started = time.monotonic()
-                replies.append(Reply(task, result))
-            elif isinstance(result, Fault):
+                self._started, self._latest_seconds = time.monotonic(), reply[2]
+                replies.append(reply)
+            elif isinstance(reply[1], Fault):
                 self.close()
-                return [Reply(None, result)]
+                return [reply]
             else:
                 child.ready = True
                 self._proceed()
         if exited or child.channel.closed:
             with suppress(subprocess.TimeoutExpired):
                 child.process.wait(1)
-            replies += self._replace(child, *_ending(child.process.returncode or 0))
+            code = child.process.returncode
+            replies += self._replace(child, *explain_exit("The process", -signal.SIGKILL if code is None else code))
         elif child.ready and time.monotonic() - self._started > self._timeout:
             replies += self._replace(child, "timeout", f"No result came within {self._timeout:g} s.")
         return replies
@@ -150,23 +146,32 @@ class Worker:
         return limit or math.inf
 
     def _replace(self, child: _Child, cause: str, message: str) -> list[Reply]:
-        """Put the loss of a child down to the task that it was on, and go on with the rest."""
-        outcome = failure(cause, with_log(message, child.log.fileno()), time.monotonic() - self._started)
-        child.end()
-        self._child = None
-        if not self._tasks:
+        """Put the loss of a child down to the task that it was on, and give the rest back."""
+        death, seconds = Death(cause, with_log(message, child.log.fileno())), time.monotonic() - self._started
+        unstarted = [task.id for task in self._tasks]
+        self.close()
+        if not unstarted:
             return []
-        if not child.ready and cause != "killed":
-            self._tasks.clear()
-            return [Reply(None, Fault(f"A worker died while loading the simulator. {outcome.message}"))]
+        if not child.ready and cause != KILLED:
+            where = socket.gethostname()
+            return [(None, Fault(f"A worker on {where} died while loading the simulator. {death.message}"), 0.0)]
         # A child that was killed while it loaded has not touched the task.
-        replies = [Reply(self._tasks.popleft().id, outcome) if child.ready else Reply(None, outcome)]
-        self._proceed()
-        return replies
+        blamed = unstarted.pop(0) if child.ready else None
+        return [(blamed, death, seconds), *((task, None, 0.0) for task in unstarted)]
 
     def close(self) -> None:
         """Abandon the tasks, and leave no process behind."""
-        self._tasks.clear()
-        if self._child is not None:
-            self._child.end()
-            self._child = None
+        self.close_all([self])
+
+    @staticmethod
+    def close_all(workers: Iterable["Worker"]) -> None:
+        """Close these, with one search of the machine's processes."""
+        children = []
+        for worker in workers:
+            worker._tasks.clear()
+            children += [worker._child] if worker._child else []
+            worker._child = None
+        if children:
+            sweep({child.process.pid: child.scratch for child in children})
+        for child in children:
+            child.release()

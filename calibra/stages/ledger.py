@@ -46,7 +46,10 @@ class Ledger:
         self._under_way: dict[int, tuple[Facts, Array]] = {}
         self._unannounced: deque[Facts] = deque()
         self._works = False
+        self._earliest: list[int] = []
         self.seeds = RunSeeds(calibration.study.seed)
+        if store.damaged:  # A stage may have counted on a run that is lost.
+            self._reopen_stages()
 
     def dispatch(self, runs: Iterable[tuple[Facts, Array]]) -> None:
         """Start runs, each given as what is known of it and the values of the study's free parameters."""
@@ -54,6 +57,7 @@ class Ledger:
         for facts, values in runs:
             self._under_way[facts.run] = facts, values
             tasks.append(Run(facts.run, facts.seed, values.tolist()))
+        self._earliest += [task.id for task in tasks[: _EARLY_FAILURES - len(self._earliest)]]
         self.scheduler.submit(tasks)
 
     def commit(self, finished: list[tuple[int, Outcome, int]]) -> None:
@@ -95,17 +99,20 @@ class Ledger:
         """Raise if this job has made `enough` runs and still the study can use none, or never will."""
         if self._works:
             return
+        # Among many workers the quick failures come first, which says nothing of the runs that are under way.
+        earliest_ended = all(run in self.store.row for run in self._earliest)
         runs, readings = self.store.runs, self.readings
         readings.update(runs)
         self._works = bool((readings.matches & readings.valid).any())
         rows = np.flatnonzero(runs.facts["job"] == self._job)
         if self._works or not len(rows):
             return
+        judged = len(rows) >= enough and earliest_ended
         for row in rows[runs.ok[rows]]:
             for gap in readings.reader(runs).gaps(runs.outputs[row], runs.returned[row]):
-                if gap.certain or len(rows) >= enough:
+                if gap.certain or judged:
                     raise self.calibration.missing(gap)
-        if len(rows) >= enough:
+        if judged:
             raise NoUsableRunError(self._explain_failures(rows.tolist()))
 
     def _explain_failures(self, rows: list[int]) -> str:
@@ -136,12 +143,16 @@ class Ledger:
         self.readings.update(runs)
         rows = np.flatnonzero(due & self.readings.matches[: len(runs)])
         if len(rows):
-            self.store.save_checkpoint("reopened", {"times": self.reopenings + 1})
+            self._reopen_stages()
             self._hooks.calibra_message(text=f"Running again {len(rows)} runs that timed out under a lower limit.")
             self.dispatch((Facts(*runs.facts[row].tolist()), self.readings.values[row]) for row in rows)
             self.scheduler.wait()
             self._unannounced.clear()
             self.readings = Readings(self.calibration)
+
+    def _reopen_stages(self) -> None:
+        """Have every stage start afresh from the stored runs."""
+        self.store.save_checkpoint("reopened", {"times": self.reopenings + 1})
 
     @property
     def reopenings(self) -> int:
