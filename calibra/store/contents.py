@@ -26,7 +26,7 @@ class Contents:
     unpublished_documents: set[str] = field(default_factory=set)
     damaged: list[Path] = field(default_factory=list)
 
-    def add_run(self, facts: Facts, *values: Any) -> None:
+    def add_runs(self, facts: list[Facts], *values: Any) -> None:
         row = self.table.put(facts, *values)
         if self.first_unpublished is None or row < self.first_unpublished:
             self.first_unpublished = row
@@ -34,8 +34,8 @@ class Contents:
     def apply(self, record: bytes) -> None:
         """Do what one journal record says."""
         match unpack(record):
-            case ["run", facts, *values]:
-                self.add_run(Facts(*facts), *values)
+            case ["runs", facts, *values]:
+                self.add_runs(list(map(Facts, *(facts[name] for name in Facts._fields))), *values)
             case ["checkpoint", name, _]:
                 self.checkpoints[name] = record
             case ["document", name, attributes, arrays]:
@@ -51,12 +51,12 @@ def read_contents(store: Path, *, values: bool = True) -> tuple[Root, Contents]:
     while True:
         root = Root.read(store)
         try:
-            contents = _read_once(store, root, values=values)
+            contents = _read_at(store, root, values=values)
         except (OSError, ValueError, RuntimeError) as error:
             if _is_current(store, root):
                 raise InputError(f"{store}: the store is damaged ({error}). Restore it from a copy.") from error
         else:
-            if _is_current(store, root):
+            if contents is not None:
                 return root, contents
 
 
@@ -65,18 +65,21 @@ def _is_current(store: Path, root: Root) -> bool:
     return (latest.journal, latest.groups) == (root.journal, root.groups)
 
 
-def _read_once(store: Path, root: Root, *, values: bool) -> Contents:
+def _read_at(store: Path, root: Root, *, values: bool) -> Contents | None:
+    """None if a commit came between. It may replace documents and remove journal files, but only adds to the runs."""
     runs, documents = Runs.without_values(np.empty(0, FACTS)), {}
     if root.groups:
         from calibra.store import groups
 
-        runs = groups.read_runs(store, root, values=values) if "runs" in root.groups else runs
         documents = {name: groups.read_document(store, root, name) for name in root.groups if name != "runs"}
+    journal = {path: read_segment(path) for number, path in segments(store).items() if number >= root.journal}
+    if not _is_current(store, root):
+        return None
+    if "runs" in root.groups:
+        runs = groups.read_runs(store, root, values=values)
     contents = Contents(RunTable(runs), documents)
-    for number, path in segments(store).items():
-        if number >= root.journal:
-            records, damaged = read_segment(path)
-            contents.damaged += [path] * damaged
-            for record in records:
-                contents.apply(record)
+    for path, (records, damaged) in journal.items():
+        contents.damaged += [path] * damaged
+        for record in records:
+            contents.apply(record)
     return contents

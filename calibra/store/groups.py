@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.codecs import ZstdCodec
 from zarr.core.buffer import Buffer
 from zarr.storage import LocalStore, StorePath
 
@@ -17,7 +18,8 @@ from calibra.store.root import Root
 from calibra.store.table import FACTS, Runs
 
 _CHUNK_VALUES = 2**19
-_MOST_ROWS = 16384
+_MOST_FACTS = 16384
+_MOST_ROWS = 4096
 
 
 class _DurableStore(LocalStore):
@@ -35,6 +37,7 @@ def _create(folder: Path, dimensions: tuple[str, ...], values: NDArray[Any], chu
         chunks=chunks,
         dtype=str if values.dtype.kind in "OUT" else values.dtype,
         fill_value=np.nan if values.dtype.kind == "f" else None,
+        compressors=ZstdCodec(level=1, checksum=True),
         dimension_names=dimensions,
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
@@ -90,10 +93,11 @@ def write_runs(store: Path, root: Root, runs: Runs, first: int) -> None:
             shutil.rmtree(folder / name, ignore_errors=True)
             _create(folder / name, dimensions, values, _chunks(values))[...] = values
         elif dimensions[0] == "run" or list(values.shape) != metadata["shape"]:
+            grown = values.shape[1:] != tuple(metadata["shape"][1:])  # Then old rows may need new chunks.
             metadata = metadata | {"shape": list(values.shape)}
             array = _open(_DurableStore(folder / name), metadata).with_config({"write_empty_chunks": True})
             # From a chunk's first row, so that zarr need not read the chunk to change it.
-            start = first - first % array.chunks[0] if dimensions[0] == "run" else 0
+            start = first - first % array.chunks[0] if dimensions[0] == "run" and not grown else 0
             array[start:] = values[start:]
             Root.write_node(folder / name, metadata)
     _finish_group(folder, {})
@@ -101,9 +105,9 @@ def write_runs(store: Path, root: Root, runs: Runs, first: int) -> None:
 
 def _chunks(values: NDArray[Any]) -> tuple[int, ...]:
     if values.ndim == 1:
-        return (_MOST_ROWS,)
+        return (_MOST_FACTS,)
     width = max(values.shape[1], 32)
-    return int(np.clip(_CHUNK_VALUES // width, 16, _MOST_ROWS)), width
+    return int(np.clip(_CHUNK_VALUES // width, 1, _MOST_ROWS)), width
 
 
 def _open(store: LocalStore, metadata: dict[str, Any]) -> Any:
@@ -115,8 +119,7 @@ def _read(store: Path, root: Root, node: str) -> NDArray[Any]:
     array = _open(LocalStore(store / node, read_only=True), root.nodes[node])
     # zarr would read a missing chunk as fill values, without a word.
     for index in np.ndindex(array.cdata_shape if array.size else (0,)):
-        if not any(index[1:]):
-            (store / node / array.metadata.encode_chunk_key(index)).stat()
+        (store / node / array.metadata.encode_chunk_key(index)).stat()
     return np.asarray(array[...])
 
 

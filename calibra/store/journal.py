@@ -5,7 +5,7 @@ import struct
 import zlib
 from pathlib import Path
 
-from calibra.store.files import sync_folder
+from calibra.store.files import naming, sync_folder
 
 _MARK = b"\xca\x11\xb2\xa0"
 _HEADER = struct.Struct("<4sQI")
@@ -38,19 +38,24 @@ class Segment:
 
     def __init__(self, store: Path, number: int) -> None:
         self.number = number
-        self._file = (store / "journal" / f"{number}.wal").open("xb")
+        self._path = store / "journal" / f"{number}.wal"
+        self._file = self._path.open("xb", buffering=0)
         self._unsynced = False
         sync_folder(store / "journal")
 
     def append(self, records: list[bytes]) -> None:
-        self._file.write(b"".join(_HEADER.pack(_MARK, len(each), zlib.crc32(each)) + each for each in records))
-        self._file.flush()
+        """After an error the file may end in part of a record, and nothing more may be appended."""
+        content = memoryview(b"".join(_HEADER.pack(_MARK, len(each), zlib.crc32(each)) + each for each in records))
+        with naming(self._path):
+            while content:
+                content = content[self._file.write(content) :]
         self._unsynced = True
 
     def sync(self) -> None:
         if self._unsynced:
             self._unsynced = False
-            os.fsync(self._file.fileno())
+            with naming(self._path):
+                os.fsync(self._file.fileno())
 
     def close(self) -> None:
         with self._file:

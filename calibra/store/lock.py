@@ -1,6 +1,7 @@
 """One writer for a store, without the file locks that cluster file systems may lack.
 
 A job claims the next number under `lock/`, which only one can do, once the holder of the last is dead.
+The last claim is never removed, so the numbers only rise.
 """
 
 import json
@@ -9,14 +10,19 @@ import socket
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from calibra.interfaces.values import InputError
+from calibra.store.files import naming
 
 HEARTBEAT = 1.0
 SILENCE = 15.0
 """Seconds without a heartbeat after which a job on another host counts as dead."""
+_DYING = 2.0
+"""Seconds for which a job on this host may outlive its launcher."""
+_RELEASED = b"-"
 
 
 def _host() -> str:
@@ -33,15 +39,27 @@ def _claims(store: Path) -> list[Path]:
     return sorted((store / "lock").glob("[0-9]*"), key=lambda path: int(path.name))
 
 
+def _runs(holder: dict[str, Any]) -> bool:
+    try:
+        process = psutil.Process(holder["pid"])
+        return process.status() != psutil.STATUS_ZOMBIE and abs(_age_at_start(process) - holder["start"]) < 2
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _is_alive(claim: Path, *, patient: bool) -> bool:
+    content = claim.read_bytes()
+    if content.startswith(_RELEASED):
+        return False
     with suppress(ValueError):  # Its holder is still writing it, or died doing so.
-        holder = json.loads(claim.read_bytes())
+        holder = json.loads(content)
         if holder["host"] == _host():
-            try:
-                process = psutil.Process(holder["pid"])
-                return process.status() != psutil.STATUS_ZOMBIE and abs(_age_at_start(process) - holder["start"]) < 2
-            except psutil.NoSuchProcess:
+            if holder["inode"] != claim.stat().st_ino:  # This is a copy of the store.
                 return False
+            deadline = time.monotonic() + _DYING * patient
+            while _runs(holder) and time.monotonic() < deadline:
+                time.sleep(0.05)
+            return _runs(holder)
     last = _last_beat(claim)
     if not patient or time.time() - last > 20 * SILENCE:
         return time.time() - last < SILENCE
@@ -81,11 +99,17 @@ class Lock:
         busy = InputError(f"{store}: another job is running on this store. Wait for it, or stop it, or use --store.")
         if _is_held(claims, patient=True):
             raise busy
+        holder = {"host": _host(), "pid": os.getpid(), "start": _age_at_start(psutil.Process())}
         try:
-            with self._claim.open("x") as file:
-                json.dump({"host": _host(), "pid": os.getpid(), "start": _age_at_start(psutil.Process())}, file)
+            with naming(self._claim), self._claim.open("x") as file:
+                json.dump(holder | {"inode": os.fstat(file.fileno()).st_ino}, file)
         except FileExistsError:
             raise busy from None
+        except OSError:  # A full disk. An empty claim would keep the next job waiting.
+            self._claim.unlink(missing_ok=True)
+            raise
+        if _claims(store)[-1] != self._claim:  # Others came and went while this job watched.
+            raise busy
         for claim in claims:
             claim.unlink(missing_ok=True)
 
@@ -97,4 +121,5 @@ class Lock:
             raise InputError(f"{self._claim.parents[1]}: the store was moved, or another job took it over.") from None
 
     def release(self) -> None:
-        self._claim.unlink(missing_ok=True)
+        with suppress(OSError), self._claim.open("r+b") as file:  # In place, which needs no room on the disk.
+            file.write(_RELEASED)

@@ -1,6 +1,7 @@
 """The runs, in memory: a row for each, with columns added as new names appear."""
 
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from calibra.interfaces.values import Array, Indices, Mask
 
 IMPORTED = "import"
 """The stage of a run that was made elsewhere."""
+_MOST_LAYOUTS = 16
 
 
 class Facts(NamedTuple):
@@ -76,16 +78,18 @@ class _Columns:
     def __init__(self, labels: tuple[Label, ...]) -> None:
         self.labels = labels
         self._place = {label: j for j, label in enumerate(labels)}
-        self._latest: tuple[str, Indices] = "[]", np.empty(0, np.intp)
+        self._layouts: dict[str, Indices] = {}
 
     def place(self, layout: str) -> Indices:
         """The column of each value in this layout, adding any that are new."""
-        if layout != self._latest[0]:
+        if layout not in self._layouts:
+            if len(self._layouts) >= _MOST_LAYOUTS:
+                self._layouts.clear()
             places = [self._place.setdefault(label, len(self._place)) for label in labels_of(layout)]
-            self._latest = layout, np.array(places, dtype=np.intp)
+            self._layouts[layout] = np.array(places, dtype=np.intp)
             if len(self._place) > len(self.labels):
                 self.labels = tuple(self._place)
-        return self._latest[1]
+        return self._layouts[layout]
 
 
 def _enlarged(array: NDArray[Any], shape: tuple[int, ...], fill: Any) -> NDArray[Any]:
@@ -103,21 +107,24 @@ class RunTable:
         self.row: dict[int, int] = {run: row for row, run in enumerate(runs.facts["run"].tolist())}
         """The row of each run."""
 
-    def put(self, facts: Facts, input_layout: str, inputs: Array, output_layout: str, outputs: Array) -> int:
-        """Add a run, or replace the one with its id, and give its row."""
+    def put(self, facts: list[Facts], input_layout: str, inputs: Array, output_layout: str, outputs: Array) -> int:
+        """Add runs, a row of values for each, in place of any with their ids. Gives the first row that changed."""
         input_places, output_places = self._input_columns.place(input_layout), self._output_columns.place(output_layout)
-        row = self.row.setdefault(facts.run, len(self.row))
-        self._make_room()
-        self._facts[row] = facts
-        self._inputs[row, input_places] = inputs
-        self._outputs[row, output_places] = outputs
-        self._returned[row, output_places] = True
-        return row
+        new = count(len(self.row))
+        rows = np.array([self.row[each.run] if each.run in self.row else next(new) for each in facts])
+        self._make_room(next(new))
+        self._inputs[rows], self._outputs[rows], self._returned[rows] = np.nan, np.nan, False
+        self._inputs[rows[:, None], input_places] = inputs
+        self._outputs[rows[:, None], output_places] = outputs
+        self._returned[rows[:, None], output_places] = True
+        self._facts[rows] = facts
+        self.row.update(zip((each.run for each in facts), rows.tolist(), strict=True))
+        return int(rows.min())
 
-    def _make_room(self) -> None:
+    def _make_room(self, needed: int) -> None:
         rows = len(self._facts)
-        if len(self.row) > rows:
-            rows = rows * 3 // 2 + 16
+        if needed > rows:
+            rows = needed * 3 // 2
             self._facts = np.concatenate([self._facts, np.empty(rows - len(self._facts), FACTS)])
         if self._inputs.shape != (shape := (rows, len(self._input_columns.labels))):
             self._inputs = _enlarged(self._inputs, shape, np.nan)

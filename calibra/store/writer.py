@@ -6,14 +6,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+import numpy as np
+
 from calibra.interfaces.values import Array, InputError, State
 from calibra.store.contents import read_contents
 from calibra.store.document import Document
+from calibra.store.files import sync_folder
 from calibra.store.journal import Segment, segments
 from calibra.store.lock import HEARTBEAT, Lock
 from calibra.store.records import pack, unpack
@@ -22,7 +25,7 @@ from calibra.store.table import Facts, Runs
 
 _SYNC_SECONDS = 0.1
 _PUBLISH_SECONDS = 30.0
-_PUBLISH_RECORDS = 16384
+_PUBLISH_ENTRIES = 16384
 
 
 def create(path: Path) -> None:
@@ -34,6 +37,7 @@ def create(path: Path) -> None:
         (draft / "journal").mkdir(parents=True, exist_ok=True)
         Root(0, {}).commit(draft, journal=0)
         draft.replace(path.resolve())
+        sync_folder(path.resolve().parent)
     except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
         if not path.exists():  # Otherwise another job was quicker, and its lock will say so.
@@ -66,31 +70,27 @@ class Store:
             undo.pop_all()
         self._guard = threading.Lock()
         self._syncing = threading.Lock()
-        self._closing = threading.Event()
         self._error: BaseException | None = None
-        self._records = 0
+        self._entries = 0
         self._last_beat = self._last_published = time.monotonic()
-        self._threads = [
-            threading.Thread(target=self._repeat, args=[chore], daemon=True)
-            for chore in (self._sync, self._publish_if_due)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._stop_syncing = self._repeat(self._sync)
+        self._stop_publishing = self._repeat(self._publish_if_due)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._closing.set()
-        self._threads[1].join()
         try:
+            self._stop_publishing()
             if self._error is None and not isinstance(error, OSError):
                 self._publish()
         finally:
-            self._threads[0].join()
+            self._stop_syncing()
             with suppress(OSError):
                 self._segment.close()
             self._lock.release()
+        if self._error is not None and error is None:
+            raise self._error
 
     @property
     def runs(self) -> Runs:
@@ -118,11 +118,17 @@ class Store:
 
     def add_runs(self, runs: list[tuple[Facts, str, Array, str, Array]]) -> None:
         """Store runs, each as facts, then the layout and values of its inputs, then those of its outputs."""
-        records = [pack(["run", *run]) for run in runs]
+        groups, records = [], []
+        for _, alike in groupby(runs, key=lambda run: (run[1], run[3])):
+            facts, input_layouts, inputs, output_layouts, outputs = zip(*alike, strict=True)
+            values = input_layouts[0], np.array(inputs, dtype=float), output_layouts[0], np.array(outputs, dtype=float)
+            groups.append((list(facts), *values))
+            records.append(pack(["runs", dict(zip(Facts._fields, zip(*facts, strict=True), strict=True)), *values]))
         with self._guard:
             self._append(records)
-            for run in runs:
-                self._contents.add_run(*run)
+            self._entries += len(runs)
+            for group in groups:
+                self._contents.add_runs(*group)
 
     def save_checkpoint(self, name: str, state: State) -> None:
         """Keep the state in place of any of that name. Its "horizon", if any, reserves the run ids below it."""
@@ -143,15 +149,31 @@ class Store:
             raise self._error
         if time.monotonic() - self._last_beat > 5 * HEARTBEAT:  # The job was suspended, and may have been replaced.
             self._lock.beat()
-        self._segment.append(records)
-        self._records += len(records)
-
-    def _repeat(self, chore: Callable[[], None]) -> None:
         try:
-            while not self._closing.wait(_SYNC_SECONDS):
-                chore()
-        except Exception as error:
+            self._segment.append(records)
+        except BaseException as error:
             self._error = error
+            raise
+        self._entries = max(self._entries, 1)
+
+    def _repeat(self, chore: Callable[[], None]) -> Callable[[], None]:
+        """Do the chore again and again in a thread of its own, and give the way to end that."""
+        ending = threading.Event()
+
+        def work() -> None:
+            try:
+                while not ending.wait(_SYNC_SECONDS):
+                    chore()
+            except Exception as error:
+                self._error = error
+
+        def end() -> None:
+            ending.set()
+            thread.join()
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        return end
 
     def _sync(self) -> None:
         with self._syncing:
@@ -162,7 +184,7 @@ class Store:
 
     def _publish_if_due(self) -> None:
         overdue = time.monotonic() - self._last_published > _PUBLISH_SECONDS
-        if self._records >= _PUBLISH_RECORDS or (self._records and overdue):
+        if self._entries >= _PUBLISH_ENTRIES or (self._entries and overdue):
             self._publish()
 
     def _publish(self) -> None:
@@ -173,13 +195,14 @@ class Store:
         with self._syncing:
             with self._guard:
                 following.append(list(contents.checkpoints.values()))
-                finished, self._segment, self._records = self._segment, following, 0
+                finished, self._segment, self._entries = self._segment, following, 0
                 runs, first = contents.table.view(), contents.first_unpublished
                 documents = {name: contents.documents.get(name) for name in contents.unpublished_documents}
                 contents.first_unpublished, contents.unpublished_documents = None, set()
             finished.close()
             following.sync()
         written = self._write_groups(runs, first, documents) if documents or first is not None else []
+        self._lock.beat()
         self._root = self._root.commit(self.path, journal=following.number, written=written)
         for number, path in segments(self.path).items():
             if number < following.number:
