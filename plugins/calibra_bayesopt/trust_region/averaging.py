@@ -15,7 +15,8 @@ _DRAWS = 12
 
 
 def _emulated_optimum(known: Knowledge, centre: Array) -> tuple[Surrogate, Region]:
-    surrogate = Surrogate(known, centre, extra=MOST_RUNS)
+    # The farthest runs would set the length-scales, and smooth over the optimum.
+    surrogate = Surrogate(known, centre, count=max(3 * len(known.runs.x) // 4, known.neighbours))
     wall = wall_near(known.runs, centre, 2 * _REACH)
     x = minimise(surrogate, known.problem.space, Region(centre, _REACH, wall), 0.0)
     return surrogate, Region(x, _REACH, wall)
@@ -48,15 +49,18 @@ class Averaging:
         x = region.centre
         value, _, matrix = surrogate.quadratic(x)
         curvatures, axes = np.linalg.eigh(np.nan_to_num(matrix))
-        # So far out that the value rises clearly above its noise.
-        spreads = np.sqrt(8 * surrogate.noise / np.maximum(curvatures, 1e-300)).clip(1e-5, _REACH)
+        # Outputs show the way even at the optimum. Values alone must rise clearly above their noise.
+        rise = 3 if known.problem.objective else 16
+        spreads = np.sqrt(rise * surrogate.noise / np.maximum(curvatures, 1e-300)).clip(1e-5, _REACH)
         drawn = surrogate.plausible_quadratics(x, float(spreads.min()), _DRAWS, rng)
         plausible = np.array([newton_point(x, each, region, space.integer) for each in drawn])
         if self.asked > 2 * d + 2 and surrogate.value(plausible).mean() - value < tolerance:
             return np.empty((0, d))
         self.centre, self.asked = x, self.asked + count
         directions = rng.normal(size=(count, d))
-        moves = (directions / np.linalg.norm(directions, axis=1, keepdims=True) * spreads) @ axes.T
+        moves = (
+            (directions / np.linalg.norm(directions, axis=1, keepdims=True) * spreads) @ axes.T * rng.random((count, 1))
+        )
         if region.wall is not None:
             moves[(x + moves) @ region.wall.normal > region.wall.level] *= -1
         return runnable(space, (x + plausible[rng.integers(_DRAWS, size=count)]) / 2 + moves)

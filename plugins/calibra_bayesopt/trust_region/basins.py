@@ -6,6 +6,7 @@ import numpy as np
 
 from calibra import Array
 from calibra_bayesopt.trust_region.descent import Descent
+from calibra_bayesopt.trust_region.runs import runnable
 from calibra_bayesopt.trust_region.surrogate import Knowledge, Surrogate
 
 NEAR = 0.01
@@ -25,17 +26,27 @@ def judge_fit(known: Knowledge, x: Array) -> tuple[float, bool]:
     return squares / 2, bool(poor) and not known.problem.noisy
 
 
-def _same_valley(known: Knowledge, first: Array, second: Array, rise: float) -> bool:
-    """Whether two optima of about equal value lie along one valley, whose floor varies by less than `rise`.
+def between(known: Knowledge, first: Descent, second: Descent) -> Array:
+    """Where a run shows whether a ridge parts two optima. Midway, a third optimum would be likelier to lie."""
+    return runnable(known.problem.space, 0.6 * first.centre + 0.4 * second.centre)
 
-    A chord of a valley points between the valley's directions at its two ends.
-    """
-    chord = second - first
+
+def likeness(descent: Descent, descents: list[Descent], rise: float) -> Descent | None:
+    """The nearest earlier optimum whose value is within `rise` of this descent's."""
+    alike = [e for e in descents if e.counted and e.phase != "joined" and abs(e.level - descent.level) < rise]
+    return min(alike, key=lambda each: float(np.linalg.norm(each.centre - descent.centre)), default=None)
+
+
+def same_valley(known: Knowledge, first: Descent, second: Descent, rise: float) -> bool:
+    """Whether two optima lie along one valley, whose floor varies by less than `rise`."""
+    chord = second.centre - first.centre
     length = float(np.linalg.norm(chord))
-    if length < NEAR:
+    row = known.runs.find(between(known, first, second))
+    if length < NEAR or (row is not None and known.runs.value[row] < max(first.level, second.level) + rise):
         return True
+    # The chord of a valley that bends leaves its floor, but points between its directions at the two ends.
     along = np.zeros((len(chord), len(chord)))
-    for x in (first, second):
+    for x in (first.centre, second.centre):
         _, _, matrix = Surrogate(known, x).quadratic(x)
         curvatures, axes = np.linalg.eigh(np.nan_to_num(matrix))
         # An emulator's slopes are too rough to tell the very flattest directions from nearly flat ones.
@@ -56,19 +67,8 @@ class Tally:
     strayed: int = 0
     """Those, of all but the first, that ended in a new basin."""
 
-    def count(self, known: Knowledge, descent: Descent, descents: list[Descent], margin: float) -> None:
-        """Count one, and join it to another in the same basin. Values within the margin are equally good."""
-        others = [each for each in descents if each is not descent and each.value is not None]
-        record = min((each.level for each in others if each.counted), default=np.inf)
-        others = [each for each in others if each.phase != "joined"]
-        others.sort(key=lambda each: float(np.linalg.norm(each.centre - descent.centre)))
-        twin = others[0] if descent.phase == "joined" else None
-        if twin is None:
-            alike = [each for each in others if not each.active and abs(each.level - descent.level) < 4 * margin]
-            twin = next((e for e in alike[:3] if _same_valley(known, e.centre, descent.centre, 4 * margin)), None)
-            if twin is not None:
-                max(descent, twin, key=lambda each: each.level).end("joined")
-        descent.counted = True
+    def count(self, descent: Descent, twin: Descent | None, record: float, margin: float) -> None:
+        """Count one that shares its basin with `twin`. Values within the margin of the `record` are as good."""
         self.strayed += twin is None and bool(record < np.inf)
         if descent.level < record - margin:
             self.fruitless = self.agreed = 0

@@ -10,6 +10,7 @@ from calibra_bayesopt.trust_region.runs import SAME, Runs, gaps
 
 FIRST_RADIUS = 0.25
 _LARGEST_RADIUS = 0.8
+_UNTESTED = 1e300
 
 Kind = Literal["step", "leap", "other"]
 """A step goes to the surrogate's minimum. A leap does too, but ignores the failed runs in its way."""
@@ -49,6 +50,8 @@ class Descent:
     """Whether it has nothing to ask until a trial comes back."""
     misses: int = 0
     """Steps in a row that gained nothing."""
+    surprise: float = _UNTESTED
+    """How far the latest step's value was from the prediction."""
     probes: int = 0
     leaps: int = 0
     trials: list[Trial] = field(default_factory=list)
@@ -86,6 +89,10 @@ class Descent:
         """Go on from an early end."""
         self.phase, self.probes, self.leaps, self.misses, self.waiting = "descend", 0, 0, 0, False
 
+    def hitch(self, x: Array, value: float) -> None:
+        """Move to a better run that another asked for."""
+        self.centre, self.value, self.surprise = x, value, _UNTESTED
+
     def record(self) -> None:
         """Note the value after a step."""
         self.recent = [*self.recent, self.level][-(len(self.centre) + 5) :]
@@ -120,6 +127,8 @@ class Descent:
             if trial.kind == "other":
                 continue
             self.record()
+            if np.isfinite(value):
+                self.surprise = abs(before - float(value) - trial.gain)
             if before - value > 0.1 * trial.gain:
                 self.radius, self.misses = max(self.radius, 2 * length), 0
                 self.leaps *= trial.kind != "leap"

@@ -9,7 +9,7 @@ from calibra_bayesopt.trust_region.descent import FIRST_RADIUS, Descent, Kind, T
 from calibra_bayesopt.trust_region.runs import SAME, gaps, notches, runnable, unseen_directions
 from calibra_bayesopt.trust_region.step import Region, minimise, newton_point, round_off
 from calibra_bayesopt.trust_region.surrogate import Knowledge, Surrogate
-from calibra_bayesopt.trust_region.wall import wall_near
+from calibra_bayesopt.trust_region.wall import Wall, wall_near
 
 _SMALLEST_RADIUS = 1e-9
 _PROBE_LENGTHS = 0.1 * 0.25 ** np.arange(6)
@@ -54,8 +54,6 @@ class Planner:
             descent.end("stalled")
         else:
             self._advance(ambition.gain)
-            if not descent.trials:
-                descent.end("arrived")
 
     def _take(self, x: Array, kind: Kind = "other", gain: float = 0.0, spacing: float = 0.0) -> bool:
         """Ask for x, unless a run within this spacing is finished or under way, or the batch is full."""
@@ -68,7 +66,7 @@ class Planner:
 
     def _surround(self, step: float, reach: float) -> None:
         """Take a point in each direction that no run within reach has tried."""
-        centre = self._descent.centre
+        centre = self._descent.start
         unit = np.maximum(step, self._notches)
         offsets = (np.vstack([self._runs.x[self._runs.nearest(centre, 6 * len(centre))], self._busy]) - centre) / unit
         for direction in unseen_directions(offsets[np.linalg.norm(offsets, axis=1) <= reach / step], 0.3):
@@ -89,7 +87,9 @@ class Planner:
 
     def _advance(self, enough: float) -> None:
         descent, space = self._descent, self._space
-        surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters, 1 * (self._wanted - 1))
+        surrogate = Surrogate(
+            self._known, descent.centre, descent.hyperparameters, self._known.neighbours + self._wanted - 1
+        )
         descent.hyperparameters, descent.noise = surrogate.hyperparameters, surrogate.noise
         enough = max(enough, descent.noise / 2)
         while True:
@@ -103,7 +103,9 @@ class Planner:
             surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters)
         # On a gentle slope, a small region promises little only because it is small.
         growing = length > 0.9 * descent.radius and not descent.misses and gain > 0.01 * enough
-        if gain > enough or growing:
+        # The surrogate's word that nothing is left counts only once it has foretold a run.
+        proven = descent.surprise <= 10 * enough
+        if gain > enough or growing or (gain > 0 and not proven):
             if gaps(goal[None], self._busy)[0] > 0.1 * length:
                 self._take(goal, "step", gain)
             if descent.trials and self._room:
@@ -114,13 +116,16 @@ class Planner:
             self._probe(surrogate, region, enough)
         if not descent.trials and wall is not None:
             self._leap(surrogate, here, enough)
+        if not descent.trials:
+            on_bounds = ((descent.centre == 0) | (descent.centre == 1) | space.integer).all()
+            descent.end("arrived" if proven or descent.polished or on_bounds else "stalled")
 
     def _hitch(self, goal: Array, within: float) -> bool:
         """Move for free to a better run near the goal, such as one on an earlier descent's path."""
         descent, row = self._descent, self._runs.nearest(goal, 1)[0]
         if self._runs.value[row] >= descent.level or np.linalg.norm(self._runs.x[row] - goal) > within:
             return False
-        descent.centre, descent.value = self._runs.x[row], float(self._runs.value[row])
+        descent.hitch(self._runs.x[row], float(self._runs.value[row]))
         return True
 
     def _accompany(self, surrogate: Surrogate, region: Region, goal: Array) -> None:
@@ -129,9 +134,9 @@ class Planner:
         nearby = Region(goal, 0.75 * length, region.wall)
         for quadratic in surrogate.plausible_quadratics(goal, 0.3 * length, self._room, self._rng):
             self._take(newton_point(goal, quadratic, nearby, self._space.integer), spacing=0.02 * length)
-        self._scatter(goal, 0.5 * length)
+        self._scatter(goal, 0.5 * length, region.wall)
 
-    def _scatter(self, around: Array, distance: float) -> None:
+    def _scatter(self, around: Array, distance: float, wall: Wall | None = None) -> None:
         """Fill the batch with points at this distance, in the directions that the runs there say least about."""
         d = len(around)
         unit = np.maximum(distance, self._notches)
@@ -142,6 +147,8 @@ class Planner:
             vagueness = np.linalg.inv(offsets.T @ offsets + 0.05 * np.eye(d))
             direction = vagueness @ vagueness @ self._rng.normal(size=d)
             x = around + unit * direction / np.linalg.norm(direction)
+            if wall is not None:
+                x -= 2 * max(x @ wall.normal - wall.level, 0) * wall.normal
             self._take(np.where((x < 0) | (x > 1), 2 * around - x, x))
 
     def _probe(self, surrogate: Surrogate, region: Region, enough: float) -> None:

@@ -22,9 +22,11 @@ def _far_points(space: Space, runs: Runs, busy: Array, count: int, rng: np.rando
     else:  # The farthest of many candidates would all lie in corners.
         candidates = runnable(space, latin_hypercube(8 * count, len(space), rng))
     room = np.minimum(runs.gaps(candidates), gaps(candidates, busy))
+    # Next to a failed run, a point must be much the emptier to be worth the risk.
+    appeal = np.where(gaps(candidates, runs.failed) < gaps(candidates, runs.x), 0.25, 1.0)
     chosen: list[Array] = []
     while len(chosen) < count and room.max() > SAME:
-        chosen.append(candidates[room.argmax()])
+        chosen.append(candidates[(appeal * room * (room > SAME)).argmax()])
         room = np.minimum(room, gaps(candidates, chosen[-1][None]))
     return np.array(chosen).reshape(-1, len(space))
 

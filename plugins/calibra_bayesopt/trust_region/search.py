@@ -6,7 +6,7 @@ import numpy as np
 
 from calibra import Array, Conclusion, Emulator, Evaluations, Problem, Search, SearchContext, State
 from calibra_bayesopt.trust_region.averaging import Averaging, emulated_optima
-from calibra_bayesopt.trust_region.basins import NEAR, Tally, judge_fit
+from calibra_bayesopt.trust_region.basins import NEAR, Tally, between, judge_fit, likeness, same_valley
 from calibra_bayesopt.trust_region.descent import Descent
 from calibra_bayesopt.trust_region.planner import Ambition, Planner
 from calibra_bayesopt.trust_region.runs import SAME, Runs, gaps, runnable
@@ -146,13 +146,19 @@ class TrustRegionSearch(Search):
         return bool(len(x))
 
     def _plan(self, descent: Descent) -> None:
-        if not descent.active:
-            return
+        if descent.active:
+            self._advance(descent)
+        if not descent.active and not descent.counted and descent.value is not None:
+            self._count(descent)
+
+    def _advance(self, descent: Descent) -> None:
         before = len(descent.trials)
         # Beyond this share, workers are of more use in other basins.
         share = max(2 * (len(descent.centre) + 1), self._batch // 8)
+        if descent is not self._leader:
+            share = min(share, -(-self._batch // 2))
         count = min(self._free, share - before) if self._restarts else self._free
-        if self._follows_another(descent):
+        if self._followed_by(descent) is not None:
             descent.end("joined")
         elif count > 0 and not descent.waiting:
             descent.polished = descent.value is not None and descent is self._leader and self._time_to_polish
@@ -160,13 +166,29 @@ class TrustRegionSearch(Search):
             for trial in descent.trials[before:]:
                 self._add(trial.x[None])
             descent.waiting = 0 < len(descent.trials) < before + count
-        if not descent.active and not descent.counted and descent.value is not None:
-            self._tally.count(self._known, descent, self._descents, _AS_GOOD * self._unit + descent.noise)
 
-    def _follows_another(self, descent: Descent) -> bool:
-        others = [each for each in self._descents if each is not descent and each.phase != "joined"]
-        ahead = [each.centre for each in others if each.level <= descent.level < np.inf]
-        return bool(ahead) and gaps(descent.centre[None], np.array(ahead))[0] < NEAR
+    def _followed_by(self, descent: Descent) -> Descent | None:
+        """Another descent that stands at the same place, and no higher."""
+        others = (e for e in self._descents if e is not descent and e.phase != "joined" and e.level <= descent.level)
+        return next((each for each in others if np.linalg.norm(each.centre - descent.centre) < NEAR), None)
+
+    def _count(self, descent: Descent) -> None:
+        """Tally an ended descent, once a run between it and an optimum like it has come back."""
+        margin = _AS_GOOD * self._unit + descent.noise
+        rise = 4 * margin + 0.02 * (descent.level - self._leader.level)
+        twin = self._followed_by(descent)
+        if twin is None and (other := likeness(descent, self._descents, rise)) is not None:
+            x = between(self._known, descent, other)[None]
+            if self._runs.gaps(x)[0] > SAME and np.linalg.norm(descent.centre - other.centre) >= NEAR:
+                if self._free and gaps(x, self._busy)[0] > SAME:
+                    self._add(x)
+                return
+            twin = other if same_valley(self._known, descent, other, rise) else None
+        if twin is not None:
+            max(descent, twin, key=lambda each: each.level).end("joined")
+        record = min((each.level for each in self._descents if each.counted), default=np.inf)
+        self._tally.count(descent, twin, record, margin)
+        descent.counted = True
 
     def _ambition(self, descent: Descent) -> Ambition:
         """Runs are not spent on the last decimals of a fit that is, or may soon be, beaten."""

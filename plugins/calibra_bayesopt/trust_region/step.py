@@ -75,6 +75,19 @@ def newton_point(x: Array, quadratic: Quadratic, region: Region, held: Mask) -> 
     return _in_cube(x, gradient + pull, matrix + spring * np.outer(wall.normal, wall.normal), region, held)
 
 
+def _regain_floor(surrogate, x, value, wanted, region, held):
+    """In a narrow valley that bends, a straight step ends up the side. Short steps lead back down."""
+    for _ in range(3):
+        moved = newton_point(x, surrogate.quadratic(x), replace(region, centre=x), held)
+        lower = surrogate.value(moved[None])[0]
+        if not lower < value:
+            break
+        x, value = moved, lower
+        if value < wanted:
+            break
+    return x, value
+
+
 def _descend(surrogate: Surrogate, x: Array, region: Region, held: Mask, precision: float) -> Array:
     """Levenberg-Marquardt, with a line search, since six values cost hardly more than one."""
     gained, damping, was_slow = 0.0, 0.0, False
@@ -83,14 +96,25 @@ def _descend(surrogate: Surrogate, x: Array, region: Region, held: Mask, precisi
         step = newton_point(x, (value, gradient, matrix + damping * np.eye(len(x))), region, held) - x
         line = np.vstack([x + step * _FRACTIONS[:, None], x])
         values = surrogate.value(line)
+        if values.argmin() and 3:
+            line[0], values[0] = _regain_floor(
+                surrogate,
+                line[0],
+                values[0],
+                values.min(),
+                replace(region, radius=0.3 * float(np.linalg.norm(step))),
+                held,
+            )
         best = int(values.argmin())
         if not (gain := values[-1] - values[best]) > 0:
             break
+        moved = float(np.linalg.norm(line[best] - x))
         x, gained = line[best], gained + gain
         # After a shortened step, damp enough to make the next full step about that short.
         shortening = -(gradient @ step) / (step @ step) * (1 / _FRACTIONS[best] - 1) / 2
         damping = max(2 * damping, shortening) if best else damping / 4
-        is_slow = gain < max(precision, 1e-3 * gained)
+        # Down an exponential, each step gains little beside the last but goes as far.
+        is_slow = gain < max(precision, 1e-3 * gained) and moved < 0.05 * np.linalg.norm(x - region.centre)
         if is_slow and (was_slow or not damping):
             break
         was_slow = is_slow

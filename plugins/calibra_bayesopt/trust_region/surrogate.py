@@ -41,11 +41,11 @@ class Knowledge:
 class Surrogate:
     """An emulator of the runs nearest a centre, and the objective that follows from it."""
 
-    def __init__(self, known: Knowledge, centre: Array, start: Array | None = None, extra: int = 0) -> None:
-        """`start` is the `hyperparameters` of an earlier surrogate, and `extra` adds to the usual number of runs."""
+    def __init__(self, known: Knowledge, centre: Array, start: Array | None = None, count: int = 0) -> None:
+        """`start` is the `hyperparameters` of an earlier surrogate, and `count` replaces the usual number of runs."""
         problem, d = known.problem, len(centre)
         self._objective = problem.objective
-        rows = known.runs.nearest(centre, min(known.neighbours + extra, MOST_RUNS))
+        rows = known.runs.nearest(centre, min(count or known.neighbours, MOST_RUNS))
         self.x, y = known.runs.x[rows], known.runs.y(rows)
         self._centre = self.x[0]
         offsets = self.x - self._centre
