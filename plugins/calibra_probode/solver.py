@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from calibra_probode.grid import Grid, System
 
 _TRAPEZOID = (Uniform(0.5), False)
-_STEPS = [500 * 2**halvings for halvings in range(10)]
+_STEPS = [500 << halvings for halvings in range(10)]
 
 
 @dataclass(frozen=True, eq=False)

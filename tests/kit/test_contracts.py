@@ -1,4 +1,5 @@
 import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,15 @@ def built_in(kind, but=()):
 @pytest.mark.parametrize("example", ["renal-fibrosis", "jak-stat", "lorenz63", "onion-growth"])
 def test_built_in_simulators_keep_the_contract(example):
     study = load_study(EXAMPLES / example / "study.toml")
+    testing.check_simulator(study.simulator, study.parameters)
+
+
+def test_command_keeps_the_contract():
+    program = "import sys; open('out.csv', 'w').write('y,seed\\n' + ','.join(sys.argv[1:]))"
+    command = [sys.executable, "-c", program, "{{ a }}", "{{ seed }}"]
+    study = calibra.Study(
+        simulator={"plugin": "command", "command": command, "outputs": "out.csv"}, parameters={"a": {"bounds": [0, 1]}}
+    )
     testing.check_simulator(study.simulator, study.parameters)
 
 
@@ -53,6 +63,8 @@ def test_built_in_optimizers_keep_the_contract(plugin):
 
 
 class Line(calibra.Simulator):
+    version = "1"
+
     def simulate(self, parameters, context):
         return {"time": [0, 1], "y": [0, 1]}
 
