@@ -50,7 +50,8 @@ class Recorded:
     def simulator(self) -> str:
         """The name by which the user knows it."""
         table = self.settings.get("simulator", {})
-        return str(table.get("function") or (table.get("command") or [table.get("plugin", "a simulator")])[0])
+        name = next(filter(None, map(table.get, ("function", "command", "problem", "plugin"))), "a simulator")
+        return name if isinstance(name, str) else " ".join(map(str, name[:2]))
 
     @cached_property
     def provenance(self) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from calibra.interfaces.errors import InputError
 from calibra.report.columns import as_text
-from calibra.report.figures import fit, runs, sensitivity, validation
+from calibra.report.figures import fit, posterior, runs, sensitivity, validation
 from calibra.report.figures.plot import Columns, Plot
 from calibra.report.recorded import Recorded
 from calibra.report.stored import StoredStudy
@@ -25,6 +25,8 @@ def plots_by_section(stored: StoredStudy, recorded: Recorded) -> dict[str, list[
             plots["sensitivity"] = list(sensitivity.plots(results["sensitivity"], recorded))
         if "fit" in results:
             plots["fit"] = list(fit.plots(results["fit"], recorded, stored.runs))
+        if "posterior" in results:
+            plots["posterior"] = list(posterior.plots(results["posterior"], recorded))
         if "validation" in results and "fit" in results:
             plots["validation"] = list(validation.plots(results["validation"], results["fit"], recorded))
         plots["runs"] = []

@@ -17,7 +17,7 @@ from calibra.store.table import Runs
 from calibra.study.cells import returned_cells
 
 _SMALLEST_GAP = 0.001
-_MOST_PARAMETERS, _MOST_OPTIMA, _MOST_CURVE_POINTS = 60, 5, 400
+_MOST_PARAMETERS, _MOST_OPTIMA, _MOST_CURVE_POINTS = 60, 5, 1000
 _COLOURS = ((BLUE, "o"), (RED, "s"), (look.GREEN, "D"), (look.PURPLE, "P"), (ORANGE, "X"))
 
 
@@ -42,6 +42,8 @@ def plots(document: Document, recorded: Recorded, runs: Runs) -> Iterator[Plot]:
     yield _place(document, recorded.space)
     if len(document["run"]) > 1:
         yield _convergence(document)
+    if "predicted_sd" in document and (document["predicted_sd"] > 0).any():
+        yield _doubt(document["predicted_sd"])
 
 
 def _curves(points: Columns, runs: Runs, best: list[int]) -> Iterator[Columns]:
@@ -55,11 +57,11 @@ def _curves(points: Columns, runs: Runs, best: list[int]) -> Iterator[Columns]:
     series = grouped([(cell.output, cell.condition or "") for cell, _ in found])
     for key, own in grouped(list(zip(points["output"].tolist(), points["condition"].tolist(), strict=True))).items():
         times, fitted = points["time"][own], points["model"][own]
-        if key not in series or np.isnan(times).any():
+        if key not in series or not np.isfinite(times).all():
             continue
         time, value = np.array(sorted((found[j][0].time, found[j][1]) for j in series[key]), dtype=float).T
         between = np.flatnonzero((time > times.min()) & (time < times.max()) & ~np.isin(time, times))
-        between = between[look.thinned(len(between), _MOST_CURVE_POINTS)]
+        between = between[:: len(between) // _MOST_CURVE_POINTS + 1]
         if len(between) and np.allclose(np.interp(times, time, value), fitted, rtol=1e-4, atol=1e-4 * np.ptp(fitted)):
             names = {"output": np.full(len(between), key[0]), "condition": np.full(len(between), key[1])}
             yield names | {"time": time[between], "model": value[between]}
@@ -86,6 +88,7 @@ def _draw_residuals(table: Columns, unit: str, log: bool, sheet: Sheet) -> None:
     groups = grouped(cell_names(table, times=False))
     groups = groups if len(groups) <= len(_COLOURS) else grouped(table["output"].tolist())
     groups = groups if 1 < len(groups) <= len(_COLOURS) else {"": list(range(len(model)))}
+    room = 6 if sum(look.room_for([name], 6) + 0.4 for name in groups) < 6.5 else 6.5 / len(groups) - 0.4
     crowded = len(model) > look.MOST_POINTS // 4
     sides = ((along, "time" if timed else "place in the data", False), (model, "best fit", log))
     for axes, (x, label, logarithmic) in zip(sheet.grid(2, 2, 1.7, gap=0.7), sides, strict=True):
@@ -95,7 +98,7 @@ def _draw_residuals(table: Columns, unit: str, log: bool, sheet: Sheet) -> None:
             style = dots(color=colour, marker=marker, markersize=2 if crowded else 3.2, rasterized=crowded)
             style.update(alpha=0.5 if crowded else 0.9)
             # The space keeps a name that starts with an underscore in the legend.
-            words = name and f" {look.shortened(name, 6 / len(groups) - 0.4)}"
+            words = name and f" {look.shortened(name, room)}"
             axes.plot(x[own[~limit]], residual[own[~limit]], label=words, **style)
             style.update(fillstyle="none", markeredgewidth=0.7)
             axes.plot(x[own[limit]], residual[own[limit]], **style)
@@ -132,20 +135,14 @@ def _convergence(document: Document) -> Plot:
         f"least. Gaps below {_SMALLEST_GAP:g} are drawn there."
     )
     caption += " The simulator is stochastic, so the least is a lucky draw." * document.attributes["stochastic"]
-    doubt = document["predicted_sd"] if "predicted_sd" in document else np.empty(0)
-    if np.isfinite(doubt).any() and len(doubt) <= table["made_by_fit"].sum():
-        table["predicted_sd"] = np.full(len(objective), np.nan)
-        table["predicted_sd"][np.flatnonzero(table["made_by_fit"])[: len(doubt)]] = doubt
-        caption += " Beside it is the emulator's sd at each point that the search proposed."
     return Plot("convergence", caption, table, partial(_draw_convergence, table))
 
 
 def _draw_convergence(table: Columns, sheet: Sheet) -> None:
     least, count = np.nanmin(table["objective"]), np.arange(1, len(table["run"]) + 1)
     gap, best = (np.maximum(table[name] - least, _SMALLEST_GAP) for name in ("objective", "best_so_far"))
-    columns = 1 + ("predicted_sd" in table)
-    panels = sheet.grid(columns, columns, 1.8, gap=0.75)
-    axes, limits = panels[0], look.extent(gap, np.array([_SMALLEST_GAP, 1]), log=True)
+    (axes,) = sheet.grid(1, 1, 1.8)
+    limits = look.extent(gap, np.array([_SMALLEST_GAP, 1]), log=True)
     shown = taken({"count": count, "gap": gap, "own": table["made_by_fit"]}, look.thinned(len(count)))
     failed, style = np.isnan(shown["gap"]), dots(markersize=3 if len(count) < 500 else 2, rasterized=len(count) > 500)
     for own, colour, label in ((~shown["own"], "#aaaaaa", "earlier runs"), (shown["own"], SKY, "the fit's runs")):
@@ -156,8 +153,17 @@ def _draw_convergence(table: Columns, sheet: Sheet) -> None:
     steps = np.flatnonzero(np.append(True, best[1:] != best[:-1]) | (count == count[-1]))
     axes.plot(count[steps], best[steps], color=INK, linewidth=1, drawstyle="steps-post", label="best so far")
     look.scale(axes, "y", limits, "objective above the least", log=True)
-    if "predicted_sd" in table:
-        panels[1].plot(count, table["predicted_sd"], color=SKY, **style)
-        look.scale(panels[1], "y", look.extent(table["predicted_sd"], log=True), "predicted sd", log=True)
-    for axes in panels:
-        look.scale(axes, "x", (0, 1.02 * max(len(count), 5)), "runs")
+    look.scale(axes, "x", (0, 1.02 * max(len(count), 5)), "runs")
+
+
+def _doubt(sd: Array) -> Plot:
+    proposal = np.arange(1, len(sd) + 1)
+
+    def draw(sheet: Sheet) -> None:
+        (axes,) = sheet.grid(1, 1, 1.4)
+        axes.plot(proposal, sd, color=BLUE, **dots(rasterized=len(sd) > 500))
+        look.scale(axes, "x", (0, 1.02 * max(len(sd), 5)), "proposal")
+        look.scale(axes, "y", look.extent(sd, log=True), "predicted sd", log=True)
+
+    caption = "The emulator's sd at each point that the search proposed: high as it explores, and low as it settles."
+    return Plot("predicted-sd", caption, {"proposal": proposal, "predicted_sd": sd}, draw)

@@ -22,12 +22,12 @@ from matplotlib.axes import Axes
 from calibra.interfaces.values import Array
 from calibra.report.figures import sheet as look
 from calibra.report.figures.plot import Columns, Plot, cell_columns, cell_names, grouped, more_sheets, sheets, taken
-from calibra.report.figures.sheet import BLUE, FAINT, INK, Sheet, dots
+from calibra.report.figures.sheet import BLUE, FAINT, INK, PALE, TINT, Sheet, dots
 from calibra.report.recorded import Recorded
 
 _MOST_PANELS, _MOST_OWN_AXES, _ROWS = 20, 12, 70
 _VALUES = ("observed", "observed_low", "observed_high", "model", "outer_low", "outer_high")
-_BAND_COLOURS = {"outer": "#d3e6f2", "inner": "#93c4df"}
+_BAND_COLOURS = {"outer": PALE, "inner": TINT}
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,6 @@ def output_plots(
     keys = zip(cell_names(table, times=False), np.isfinite(table["time"]).tolist(), strict=True)
     groups = grouped(list(keys))
     series, single = ([own for (_, timed), own in groups.items() if timed == kind] for kind in (True, False))
-    caption += " Bars on the data are ±1 stated sd." * ("observed_low" in table)
-    caption += " A triangle is a limit, and points to where the true value lies." * ("censored" in table)
     for title, parts, most, draw in (
         (name, series, _MOST_PANELS, _draw_series),
         (f"{name}-scalars" if series else name, single, 3 * _ROWS, _draw_single),
@@ -65,10 +63,13 @@ def output_plots(
         ranked = misfit is not None and len(parts) > most
         if misfit is not None and ranked:
             parts = sorted(parts, key=lambda own: -np.nanmean(np.append(misfit[own], 0) ** 2))
-        words = caption + more_sheets(title, len(parts), most, "worst fitted" if ranked else "first")
+        more = more_sheets(title, len(parts), most, "worst fitted" if ranked else "first")
         for sheet_name, own, first in sheets(title, parts, most):
             data = taken(table, np.concatenate(own))
-            yield Plot(sheet_name, words, data, partial(draw, data, legend, log), first)
+            words = caption + " Bars on the data are ±1 stated sd." * ("observed_low" in data)
+            if "censored" in data and np.nan_to_num(data["censored"]).any():
+                words += " A triangle is a limit, and points to where the true value lies."
+            yield Plot(sheet_name, words + more, data, partial(draw, data, legend, log), first)
 
 
 def _value_axis(table: Columns, log: bool) -> tuple[tuple[float, float], bool]:
@@ -112,6 +113,9 @@ def _draw_series(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> Non
                     else:
                         axes.fill_between(time, low, high, color=colour, linewidth=0, label=label)
             axes.plot(time, line["model"], color=BLUE, label=legend.model, marker="_" * lone, markersize=9, mew=1.2)
+            # Replicates may each have a scale or an offset of their own.
+            apart = taken(modelled, modelled["model"] != line["model"][np.searchsorted(time, modelled["time"])])
+            axes.plot(apart["time"], apart["model"], "_", color=BLUE, markersize=5, mew=1.2)
         if "observed" in own:
             _draw_data(axes, own, own["time"], upright=True)
         limits, logarithmic = _value_axis(own, log)
@@ -144,9 +148,9 @@ def _draw_single(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> Non
     for axes, (output, own) in zip(grid, panels, strict=True):
         look.title(axes, output)
         look.rows(axes, most, list(own), room)
-        rows = list(own.values())
-        limits, logarithmic = _value_axis(table if pooled else taken(table, np.concatenate(rows)), log)
-        _draw_rows(axes, table, rows, legend, limits, 72 * step)
+        lines = list(own.values())
+        limits, logarithmic = _value_axis(table if pooled else taken(table, np.concatenate(lines)), log)
+        _draw_rows(axes, table, lines, legend, limits, 72 * step)
         look.scale(axes, "x", limits, label + " (log)" * logarithmic, log=logarithmic)
 
 

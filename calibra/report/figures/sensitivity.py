@@ -58,6 +58,7 @@ def _draw_indices(axes: Axes, table: Columns, threshold: float, label: str) -> N
         ("first", "first order", 0.17, dots(color=ORANGE, marker="D", markersize=3)),
     ):
         low, high = table[f"{name}_low"], table[f"{name}_high"]
+        look.segments(axes, (0, row + shift), (table[name], row + shift), color=style["color"], alpha=0.25, linewidth=4)
         look.segments(axes, (low, row + shift), (high, row + shift), color=style["color"])
         axes.plot(table[name], row + shift, label=words, **style)
     look.scale(axes, "x", (-0.03, 1.03), label)
@@ -137,7 +138,7 @@ def _checks(document: Document, varying: Indices, recorded: Recorded) -> Iterato
     series = grouped(cell_names(taken(cells, worst), times=False)).values()
     turns = sorted((turn, place) for own in series for turn, place in enumerate(own))
     shown = np.sort(worst[[place for _, place in turns[:_MOST_CHECKS]]])
-    runs = np.arange(len(run))[look.thinned(len(run), _MOST_CHECKED_RUNS)]
+    runs = look.thinned(len(run), _MOST_CHECKED_RUNS)
     cell, row = np.repeat(shown, len(runs)), np.tile(runs, len(shown))
     table = taken(cells, cell) | {"run": run[row]}
     table |= {name: document[name][row, cell] for name in ("simulated", "left_out_mean", "left_out_sd")}
@@ -146,7 +147,7 @@ def _checks(document: Document, varying: Indices, recorded: Recorded) -> Iterato
         "Points on the diagonal are predicted well."
     )
     caption += f" Shown are {len(shown)} of {len(varying):,} outputs, the worst included." * (len(shown) < len(varying))
-    caption += f" Shown are {len(runs)} evenly chosen runs." * (len(runs) < len(run))
+    caption += f" Shown are {len(runs)} of the runs, chosen at random." * (len(runs) < len(run))
     yield Plot("leave-one-out", caption, table, partial(_draw_left_out, table, len(shown), recorded.log_scale))
     if len(shown) < len(varying):
         table = taken(cells | {name: document[name] for name in ("unexplained", "coverage", "passed")}, varying)

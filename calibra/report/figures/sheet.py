@@ -17,13 +17,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from calibra.interfaces.space import Space
-from calibra.interfaces.values import Array
+from calibra.interfaces.values import Array, Indices
 
 WIDTH = 7.0
 """Two columns of a journal."""
 INK, GREY, FAINT = "#222222", "#767676", "#dddddd"
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 BLUE, RED, GREEN, ORANGE, PURPLE, SKY = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+PALE, TINT = "#d3e6f2", "#93c4df"
 LETTER = 0.06
 """The width of a usual letter."""
 MOST_POINTS = 2000
@@ -72,9 +73,9 @@ def room_for(names: Sequence[object], most: float = 1.7) -> float:
     return min(LETTER * max(len(str(name)) for name in names), most)
 
 
-def thinned(count: int, most: int = MOST_POINTS) -> slice:
-    """Evenly spaced items, at most this many."""
-    return slice(None, None, max(math.ceil(count / most), 1))
+def thinned(count: int, most: int = MOST_POINTS) -> Indices:
+    """At most this many items, in order. They are random, since every nth point of a design can miss a region."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
 def numerals(values: Sequence[float] | Array, least_digits: int = 4) -> list[str]:
@@ -120,12 +121,15 @@ def round_values(low: float, high: float, count: int, *, log: bool) -> Array:
 
 def ticks(limits: tuple[float, float], inches: float, *, log: bool, along: bool = True) -> tuple[Array, list[str]]:
     """Round values with labels that fit on an axis this long, written along it or across it."""
-    for count in range(min(max(round(inches / (0.38 if along else 0.25)), 2), 8), 0, -1):
+    for count in range(min(max(round(inches / (0.38 if along else 0.25)), 3), 8), 0, -1):
         values = round_values(*limits, count, log=log)
         labels = numerals(values)
         places = np.log(values) / math.log(limits[1] / limits[0]) if log else values / (limits[1] - limits[0])
-        if not along or inches * min(np.diff(places), default=1) > room_for(["", *labels]) + 0.06:
+        apart, needed = inches * min(np.diff(places), default=1), room_for(["", *labels]) + 0.06 if along else 0.12
+        if apart > needed:
             return values, labels
+        if len(values) > 2 and 2 * apart > needed:
+            return values[::2], labels[::2]
     return values[:1], labels[:1]
 
 
@@ -203,16 +207,28 @@ class Sheet:
         return axes
 
     def grid(
-        self, count: int, columns: int, height: float, *, left: float = 0.65, gap: float = 0.6, right: float = 0.2
+        self,
+        count: int,
+        columns: int,
+        height: float,
+        *,
+        left: float = 0.65,
+        gap: float = 0.6,
+        right: float = 0.2,
+        below: float = 0.38,
     ) -> list[Axes]:
-        """Panels in rows, each with room for a title above, and for ticks and a label below."""
+        """Panels in rows, each with room for a title above, and `below` for ticks and a label."""
         width = (WIDTH - left - right - gap * (columns - 1)) / columns
         panels = []
         for start in range(0, count, columns):
             row = range(min(columns, count - start))
             panels += [self.panel(left + (width + gap) * column, width, height, 0.22) for column in row]
-            self.advance(height + 0.6)
+            self.advance(0.22 + height + below)
         return panels
+
+    def starts_row(self, axes: Axes) -> bool:
+        lefts = {panel: box[0] for panel, box in self._boxes}
+        return lefts[axes] == min(lefts.values())
 
     def advance(self, inches: float) -> None:
         self._height += inches

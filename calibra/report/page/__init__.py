@@ -13,7 +13,6 @@ from calibra.report.page.methods import methods, record_tables
 from calibra.report.recorded import Recorded
 from calibra.report.sections import Table
 from calibra.report.stored import StoredStudy
-from calibra.store.files import replace_file
 
 _MARK = b'<meta name="generator" content="calibra'
 _NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|n/a|")
@@ -39,7 +38,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _contents(stored: StoredStudy, recorded: Recorded) -> dict[str, Any]:
-    sections = sections_to_show(stored)
+    sections = sections_to_show(stored, recorded)
     return {"recorded": recorded, "sections": sections, "answer": answer(stored, sections)}
 
 
@@ -62,7 +61,7 @@ def write_report(stored: StoredStudy, path: Path) -> None:
                     raise InputError(f"{path} exists, and is not an earlier report. Choose another name, or delete it.")
         if path.is_dir() or not path.parent.is_dir():
             raise InputError(f"{path}: the report is one file. Name an .html file in a folder that exists.")
-        replace_file(path, _page(stored).encode(errors="replace"))
+        path.write_bytes(_page(stored).encode(errors="replace"))
     except OSError as error:
         raise InputError(f"{path}: the report cannot be written ({error.strerror}). Choose another place.") from None
 

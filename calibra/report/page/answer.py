@@ -30,14 +30,15 @@ def is_verified(stored: StoredStudy) -> bool:
     return "posterior" in stored.results and bool(stored.results["posterior"].attributes["verified"])
 
 
-def sections_to_show(stored: StoredStudy) -> dict[str, Section]:
+def sections_to_show(stored: StoredStudy, recorded: Recorded) -> dict[str, Section]:
     """The results before the runs, with no folder of this machine and no table of an unverified posterior."""
     sections = stored.sections()
     runs = sections.pop("runs")
     tables = [replace(each, rows=[list(map(without_folders, row)) for row in each.rows]) for each in runs.tables]
     if "posterior" in sections and not is_verified(stored):
         sections["posterior"] = replace(sections["posterior"], tables=[])
-    return sections | {"runs": replace(runs, tables=tables)}
+    sentences = [each for each in runs.sentences if each != recorded.provenance]  # It heads the page.
+    return sections | {"runs": replace(runs, sentences=sentences, tables=tables)}
 
 
 def _listed(items: list[str]) -> str:

@@ -159,7 +159,7 @@ def methods(stored: StoredStudy, recorded: Recorded) -> Methods:
     sentences = [*_model(recorded), *(_data(recorded) if recorded.has_data else ()), *_stages(stored, recorded)]
     imported = int((stored.runs.facts["stage"] == IMPORTED).sum())
     sentences.append(
-        f"The store holds {counted(len(stored.runs), 'run')}, of which {int((~stored.runs.ok).sum()) or 'none'} failed"
+        f"The store holds {counted(len(stored.runs), 'run')}, of which {int((~stored.runs.ok).sum()):,} failed"
         + f" and {imported:,} came from elsewhere" * bool(imported)
         + "."
     )
