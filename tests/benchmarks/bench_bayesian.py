@@ -41,7 +41,7 @@ def botorch(x, value, seed):
         model = SingleTaskGP(torch.tensor(x), gain)
         fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         acquisition = qLogExpectedImprovement(model, gain.max())
-        points, _ = optimize_acqf(acquisition, bounds, q=10, num_restarts=10, raw_samples=512, sequential=True)
+        points, _ = optimize_acqf(acquisition, bounds, q=10, num_restarts=10, raw_samples=512)
     return points.numpy()
 
 
