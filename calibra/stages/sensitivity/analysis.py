@@ -111,7 +111,8 @@ def analyse(emulator: Emulator, inputs: Inputs, x: Array, y: Array, context: Fit
 
     model = emulator.fit(x, (y - centre)[:, varies] / size[varies], context)
     check = _check(model, inputs, bool(context.noisy), rng)
-    indices = sobol_indices(model, inputs, check.unexplained, rng)
+    noise = model.noise**2 / np.maximum(model.mean(x).var(0), 1e-30) if context.noisy else 0
+    indices = sobol_indices(model, inputs, check.unexplained + noise, rng)
     # What the emulator misses could be the work of any parameter, even one that it takes for inert.
     value, _, high = indices.total
     total = indices.total._replace(high=np.maximum(high, value + (1 - value) * check.unexplained[:, None]))

@@ -86,8 +86,11 @@ def _power_of_two(wanted: float, least: int, most: int) -> int:
     return int(2 ** np.floor(np.log2(np.clip(wanted, least, most))))
 
 
-def sobol_indices(model: FittedEmulator, inputs: Inputs, unexplained: Array, rng: np.random.Generator) -> SobolIndices:
-    """The indices of the model's mean, for outputs of about unit size. It misses `unexplained` (m,) of each."""
+def sobol_indices(model: FittedEmulator, inputs: Inputs, scatter: Array, rng: np.random.Generator) -> SobolIndices:
+    """The indices of the model's mean, for outputs of about unit size.
+
+    `scatter` (m,) is the variance of runs about that mean, as a share of its own.
+    """
     from scipy.stats import qmc
 
     dimensions, outputs = model.x.shape[1], model.y.shape[1]
@@ -110,8 +113,8 @@ def sobol_indices(model: FittedEmulator, inputs: Inputs, unexplained: Array, rng
     draws = 100 if outputs <= 20 else 40
     drawn = _moments(model.draws(rng, draws), draws * outputs, few, paired).reshape(draws, outputs, -1)
     shifts = _ratios(drawn, dimensions) - _ratios(_moments(model.mean, outputs, few, paired), dimensions)
-    # Draws take the emulator at its word. By the delta method, n runs with its measured error leave this much doubt.
-    measured = 4 * np.sqrt(np.abs(value * (1 - value)) * unexplained[:, None] / len(model.x))
+    # Draws take the emulator at its word. Its measured error leaves at least this: 2.5 sd by the delta method.
+    measured = 5 * np.sqrt(np.abs(value * (1 - value)) * scatter[:, None] / len(model.x))
     doubt = np.maximum(np.quantile(np.abs(shifts), 0.95, axis=0, method="weibull"), measured)
     half = np.hypot(monte_carlo, doubt)
 
