@@ -28,14 +28,14 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_default_fit_finds_the_maximum_likelihood(tmp_path, name):
+def test_the_default_fit_and_posterior_agree_with_scipy_and_quadrature(tmp_path, name):
     density, level = CASES[name]
     values = density(growth(80, 0.3), level).rvs(random_state=1)
 
     def cost(logs):
         top, rate, level = np.exp(logs)
         found = density(growth(top, rate), level)
-        return -(found.logpdf if name == "student-t" else found.logpmf)(values).sum()
+        return -(found.logpdf if name == "student-t" else found.logpmf)(values).sum(-1)
 
     best = optimize.minimize(cost, np.log([80, 0.3, level]), method="L-BFGS-B").fun
     study = calibra.Study(
@@ -44,6 +44,16 @@ def test_the_default_fit_finds_the_maximum_likelihood(tmp_path, name):
         data={"table": {"time": TIMES, "size": values}},
         likelihood=name,
         fit={"max_runs": 60},
+        posterior={},
     )
-    fit = calibra.run(study, store=tmp_path / "study.zarr", workers=1).summary()["fit"]
-    assert fit["neg_log_likelihood"] == pytest.approx(best, abs=0.01)
+    summary = calibra.run(study, store=tmp_path / "study.zarr", workers=1).summary()
+    assert summary["fit"]["neg_log_likelihood"] == pytest.approx(best, abs=0.01)
+
+    rates = np.geomspace(0.01, 2, 70)
+    axes = np.geomspace(30, 1000, 90), rates, level * np.geomspace(0.2, 5, 9)
+    mass = np.exp(best - cost(np.log(np.meshgrid(*axes, indexing="ij"))[..., None])).sum((0, 2))
+    mean = np.average(rates, weights=mass)
+    sd = np.sqrt(np.average((rates - mean) ** 2, weights=mass))
+    found = summary["posterior"]["parameters"]["rate"]
+    assert summary["posterior"]["verified"]
+    assert (found["mean"], found["sd"]) == pytest.approx((mean, sd), abs=0.15 * sd)
