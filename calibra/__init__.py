@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from calibra.api.result import Result, open
     from calibra.api.running import run
     from calibra.interfaces.acquisition import Acquisition
+    from calibra.interfaces.compiling import compile_once
     from calibra.interfaces.emulator import Emulator, FitContext, FittedEmulator, Prediction
     from calibra.interfaces.errors import StoppedError, StudyError
     from calibra.interfaces.exits import explain_exit
@@ -83,6 +84,7 @@ __all__ = [
     "StudyFile",
     "Table",
     "code_fingerprint",
+    "compile_once",
     "emulate",
     "explain_exit",
     "file_fingerprint",
@@ -103,6 +105,7 @@ __all__ = [
 _HOMES = (
     "interfaces.errors",
     "interfaces.exits",
+    "interfaces.compiling",
     "interfaces.values",
     "interfaces.settings",
     "interfaces.fingerprint",

@@ -7,14 +7,13 @@ Points arrive multiplied by the rates. `runs` is (d, n), so that the inner loops
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from functools import partial
 
 import numba
 import numpy as np
 
-from calibra import Array
+from calibra import Array, compile_once
 
-_F = TypeVar("_F")
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _LOG_2 = math.log(2)
 
@@ -37,8 +36,7 @@ SQUARED_EXPONENTIAL = Kernel("squared-exponential", -1.0, 1.0, 1e6)
 KERNELS = {kernel.name: kernel for kernel in (MATERN52, MATERN32, SQUARED_EXPONENTIAL)}
 
 
-def _compiled(function: _F) -> _F:
-    return cast(_F, numba.njit(function, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}))
+_compiled = partial(compile_once, partial(numba.njit, error_model="numpy", fastmath={"contract", "reassoc", "nsz"}))
 
 
 @_compiled
