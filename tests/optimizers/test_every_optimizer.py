@@ -80,3 +80,17 @@ def test_a_study_is_fitted_to_its_observation(optimizer, tmp_path):
     fit = calibra.run(tmp_path / "study.toml", workers=1).summary()["fit"]
     assert fit["parameters"]["a"] == pytest.approx(0.3, abs=0.003)
     assert fit["neg_log_likelihood"] == pytest.approx(np.log(0.02 * np.sqrt(2 * np.pi)), abs=0.01)
+
+
+def test_inner_searches_can_go_to_workers_in_blocks(tmp_path):
+    blocks = '{ plugin = "pisaa", ship = "blocks" }'
+    (tmp_path / "model.py").write_text("def simulate(parameters):\n    return {'y': parameters['a']}\n")
+    (tmp_path / "data.csv").write_text("output,value,sd\ny,0.3,0.02\n")
+    (tmp_path / "study.toml").write_text(
+        'simulator = { plugin = "python", function = "model.py:simulate" }\n'
+        'parameters.a.bounds = [0, 1]\ndata.file = "data.csv"\n'
+        f"emulator = {{ optimizer = {blocks}, max_evaluations = 100 }}\n"
+        f'fit = {{ optimizer = {{ plugin = "bayesian", search = {blocks} }}, max_runs = 11, batch = 2 }}\n'
+    )
+    fit = calibra.run(tmp_path / "study.toml", workers=1).summary()["fit"]
+    assert fit["parameters"]["a"] == pytest.approx(0.3, abs=0.02)

@@ -1,6 +1,6 @@
 """The search: a first design, then batches from the emulator until nothing more is to be gained."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -61,7 +61,8 @@ class BayesianSearch(Search):
         warp = Warp.suited_to(value[rows], may_bend=self._settings.warp)
         warped = warp(value[rows])
         context = FitContext(seed=self._context.seed, noisy=self._problem.noisy, quick=True, start=self._start)
-        model = self._emulator.fit(x[rows], warped[:, None], context)
+        model = self._emulator.fit(x[rows], warped[:, None], replace(context, map=self._context.map))
+        model.context = context  # The model may be sent to workers, and the scheduler behind `map` cannot be.
         if self._problem.noisy:  # The least value seen would be the luckiest.
             warped = model.mean(x[rows])[:, 0]
         outlook = Outlook(model, float(warped.min()), x[ok], x[~ok])
