@@ -1,15 +1,21 @@
 """calibra's default fit and its peers, each run on a case until it comes near the best or its budget is spent."""
 
 import logging
+import os
 import warnings
 from contextlib import suppress
+from functools import partial
 
+import joblib
 import numpy as np
+import problems
 from scipy.optimize import least_squares
 
 import calibra
 from calibra_bayesopt.trust_region import TrustRegion
 from calibra_gp import StudentT
+
+WORKERS = 8
 
 
 class FinishedError(Exception):
@@ -79,10 +85,10 @@ def dfols(meter, seed, centre=False):
     np.random.seed(seed)  # noqa: NPY002 - DFO-LS draws from the global generator.
     bounds = np.zeros(meter.dimensions), np.ones(meter.dimensions)
     slow = {"slow.thresh_for_slow": 1e-3, "slow.max_slow_iters": 2 * meter.dimensions}  # Leaves a poor basin sooner.
+    options = {"rhobeg": 0.1 if centre else 0.25, "rhoend": 1e-4, "maxfun": meter.budget, "user_params": slow}
     for x in _starts(meter, seed, centre):
-        dfols.solve(
-            lambda x: meter.residuals(x[None])[0], x, bounds=bounds, rhoend=1e-5, maxfun=meter.budget, user_params=slow
-        )
+        with suppress(np.linalg.LinAlgError):  # It breaks down on huge residuals, and then starts again.
+            dfols.solve(lambda x: meter.residuals(x[None])[0], x, bounds=bounds, **options)
 
 
 def _differences(x):
@@ -102,10 +108,10 @@ def scipy(meter, seed, centre=False):
         return ((meter.residuals(moved) - last["residuals"]) / steps).T
 
     for x in _starts(meter, seed, centre):
-        least_squares(residuals, x, jacobian, bounds=(0, 1), ftol=1e-4)
+        least_squares(residuals, x, jacobian, bounds=(0, 1), ftol=1e-3, gtol=None)
 
 
-def scipy_parallel(meter, seed, workers=8):
+def scipy_parallel(meter, seed, workers=WORKERS):
     """From the best of one round, centre included. Spare workers start on each trial point's Jacobian."""
     last = {}
 
@@ -125,7 +131,9 @@ def scipy_parallel(meter, seed, workers=8):
     starts = _starts(meter, seed, centre=True)
     while True:
         x = np.array([next(starts) for _ in range(workers)])
-        least_squares(residuals, x[np.sum(rounds(x) ** 2, axis=1).argmin()], jacobian, bounds=(0, 1), ftol=1e-4)
+        least_squares(
+            residuals, x[np.sum(rounds(x) ** 2, axis=1).argmin()], jacobian, bounds=(0, 1), ftol=1e-3, gtol=None
+        )
 
 
 def cma(meter, seed):
@@ -163,3 +171,41 @@ def botorch(meter, seed):
         fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         new, _ = optimize_acqf(LogExpectedImprovement(model, y.max()), bounds, q=1, num_restarts=5, raw_samples=256)
         x, y = torch.vstack([x, new]), torch.vstack([y, y.new_tensor([[-meter.cost(new[0].numpy())]])])
+
+
+METHODS = {
+    "calibra": trust_region,
+    "DFO-LS, random": dfols,
+    "DFO-LS, centre": partial(dfols, centre=True),
+    "scipy, random": scipy,
+    "scipy, centre": partial(scipy, centre=True),
+    "cma": cma,
+    "PyBADS": pybads,
+    "BoTorch": botorch,
+    "calibra, 8 workers": partial(trust_region, batch=WORKERS),
+    "parallel Jacobian": scipy_parallel,
+}
+
+
+def _cost(method, name, seed, budget):
+    problem = problems.case(name, seed)
+    if method == "8 DFO-LS starts":  # Each worker restarts on its own, and one starts at the centre.
+        rounds = np.inf
+        for worker in range(WORKERS):
+            limit = min(rounds, budget // WORKERS)
+            meter = metered(partial(dfols, centre=not worker), problem, WORKERS * seed + worker, limit)
+            rounds = meter.runs if meter.gap <= meter.within else rounds
+        return rounds
+    meter = metered(METHODS[method], problem, seed, budget)
+    if meter.gap > meter.within:
+        return np.inf
+    return meter.rounds if method in ("calibra, 8 workers", "parallel Jacobian") else meter.runs
+
+
+def cost(method, name, seed, budget):
+    """The runs, or with 8 workers the rounds, to come within 0.5 of the best; infinite if the method never does.
+
+    The peers take most of the time, and their counts are kept in the folder CALIBRA_PEER_CACHE if that is set.
+    """
+    folder = None if method.startswith("calibra") else os.environ.get("CALIBRA_PEER_CACHE")
+    return joblib.Memory(folder, verbose=0).cache(_cost)(method, name, seed, budget)

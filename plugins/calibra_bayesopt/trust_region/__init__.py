@@ -11,7 +11,7 @@ class TrustRegion(Optimizer):
     tolerance: PositiveFloat = 0.002
     """A descent ends when it can gain less than this, in units of log-likelihood."""
     restarts: NonNegativeInt = 2
-    """How many descents from new places must find nothing new. More are made if the fit looks poor; 0 makes none."""
+    """How many descents from other places must reach the same fit; more if it looks poor or has rivals. 0: none."""
 
     def start(self, problem: Problem, context: SearchContext) -> Search:
         from calibra_bayesopt.trust_region.search import TrustRegionSearch

@@ -93,14 +93,18 @@ class Descent:
         """Move to a better run that another asked for."""
         self.centre, self.value, self.surprise = x, value, _UNTESTED
 
-    def record(self) -> None:
+    @property
+    def _window(self) -> int:
+        return len(self.centre) + 5
+
+    def _record(self) -> None:
         """Note the value after a step."""
-        self.recent = [*self.recent, self.level][-(len(self.centre) + 5) :]
+        self.recent = [*self.recent, self.level][-self._window :]
 
     @property
     def progress(self) -> float:
         """The gain over the latest steps, if they have been enough to judge by."""
-        return self.recent[0] - self.recent[-1] if len(self.recent) == len(self.centre) + 5 else np.inf
+        return self.recent[0] - self.recent[-1] if len(self.recent) == self._window else np.inf
 
     def _collect(self, pending: Array) -> list[Trial]:
         """The trials that are no longer under way."""
@@ -126,7 +130,7 @@ class Descent:
         for trial, value, length in zip(back, values, lengths, strict=True):
             if trial.kind == "other":
                 continue
-            self.record()
+            self._record()
             if np.isfinite(value):
                 self.surprise = abs(before - float(value) - trial.gain)
             if before - value > 0.1 * trial.gain:
@@ -136,4 +140,4 @@ class Descent:
                 # A step that misses still teaches the surrogate, so the region shrinks gently.
                 shrunk = max(0.75 * min(trial.radius, 2 * length), 0.5 * trial.radius)
                 self.radius, self.misses = min(self.radius, shrunk), self.misses + 1
-        self.radius = min(max(self.radius, 1 * lengths[best] * bool(improved)), _LARGEST_RADIUS)
+        self.radius = min(max(self.radius, lengths[best] * bool(improved)), _LARGEST_RADIUS)

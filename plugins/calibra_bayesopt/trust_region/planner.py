@@ -8,9 +8,10 @@ from calibra import Array
 from calibra_bayesopt.trust_region.descent import FIRST_RADIUS, Descent, Kind, Trial
 from calibra_bayesopt.trust_region.runs import SAME, gaps, notches, runnable, unseen_directions
 from calibra_bayesopt.trust_region.step import Region, minimise, newton_point, round_off
-from calibra_bayesopt.trust_region.surrogate import Knowledge, Surrogate
+from calibra_bayesopt.trust_region.surrogate import MOST_RUNS, Knowledge, Surrogate
 from calibra_bayesopt.trust_region.wall import Wall, wall_near
 
+_SHORT_MOVE, _LONG_MOVE = 0.02, 0.15
 _SMALLEST_RADIUS = 1e-9
 _PROBE_LENGTHS = 0.1 * 0.25 ** np.arange(6)
 _LEAPS = 2
@@ -37,7 +38,7 @@ class Planner:
         return self._wanted - len(self._descent.trials)
 
     def plan(self, ambition: Ambition) -> None:
-        """With no trial under way afterwards, the descent has ended."""
+        """Take the descent as far as the finished runs allow."""
         descent = self._descent
         if descent.phase == "design":
             self._design()
@@ -64,43 +65,51 @@ class Planner:
         self._busy = np.vstack([self._busy, x])
         return True
 
-    def _surround(self, step: float, reach: float) -> None:
-        """Take a point in each direction that no run within reach has tried."""
-        centre = self._descent.start
-        unit = np.maximum(step, self._notches)
-        offsets = (np.vstack([self._runs.x[self._runs.nearest(centre, 6 * len(centre))], self._busy]) - centre) / unit
-        for direction in unseen_directions(offsets[np.linalg.norm(offsets, axis=1) <= reach / step], 0.3):
-            if not self._room:
-                break
-            ends = runnable(self._space, centre + self._rng.permutation([-1, 1])[:, None] * unit * direction)
-            lengths = np.abs((ends - centre) / unit @ direction).round(1)
-            any(self._take(ends[end]) for end in np.argsort(-lengths, kind="stable") if lengths[end] > 0.3)
-
     def _design(self) -> None:
-        descent, problem = self._descent, self._known.problem
-        # Short moves give the best slopes, unless they drown in noise, or the curvature must come from values too.
-        step = 0.02 if problem.objective and not problem.noisy else 0.15
-        if self._take(descent.centre) or descent.value is not None or self._runs.gaps(descent.centre[None])[0] > SAME:
-            self._surround(step, max(3 * step, 0))
-        if not descent.trials and (descent.value is not None or self._runs.gaps(descent.centre[None])[0] <= SAME):
+        """Run the start, and a point in each direction from it that no run nearby has tried."""
+        descent, problem, start = self._descent, self._known.problem, self._descent.start
+        self._take(start)
+        start_is_known = self._runs.gaps(start[None])[0] <= SAME
+        if descent.value is not None or not start_is_known:
+            # Short moves give the best slopes, unless they drown in noise, or values must give the curvature too.
+            unit = np.maximum(_SHORT_MOVE if problem.objective and not problem.noisy else _LONG_MOVE, self._notches)
+            offsets = (np.vstack([self._runs.x[self._runs.nearest(start, MOST_RUNS)], self._busy]) - start) / unit
+            for direction in unseen_directions(offsets[np.linalg.norm(offsets, axis=1) <= 3], 0.3)[: self._room]:
+                ends = runnable(self._space, start + self._rng.permutation([-1, 1])[:, None] * unit * direction)
+                lengths = np.abs((ends - start) / unit @ direction).round(1)
+                any(self._take(ends[end]) for end in np.argsort(-lengths, kind="stable") if lengths[end] > 0.3)
+        if not descent.trials and (descent.value is not None or start_is_known):
             descent.phase = "descend"
 
-    def _advance(self, enough: float) -> None:
-        descent, space = self._descent, self._space
-        surrogate = Surrogate(
-            self._known, descent.centre, descent.hyperparameters, self._known.neighbours + self._wanted - 1
-        )
+    def _fit(self) -> Surrogate:
+        descent = self._descent
+        # A batch must not crowd out all the runs before it.
+        count = self._known.neighbours + self._wanted - 1
+        surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters, count)
         descent.hyperparameters, descent.noise = surrogate.hyperparameters, surrogate.noise
-        enough = max(enough, descent.noise / 2)
+        return surrogate
+
+    def _aim(self, precision: float) -> tuple[Surrogate, Region, Array]:
+        """The surrogate, the region, and a minimum in it that is new, or else is the centre."""
+        descent, surrogate = self._descent, self._fit()
         while True:
             wall = wall_near(self._runs, descent.centre, max(4 * descent.radius, 0.3))
             region = Region(descent.centre, descent.radius, wall)
-            goal = minimise(surrogate, space, region, 0.01 * enough)
-            here, there = surrogate.value(np.array([descent.centre, goal]))
-            gain, length = here - there, float(np.linalg.norm(goal - descent.centre))
-            if not self._hitch(goal, 0.3 * length):
-                break
-            surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters)
+            goal = minimise(surrogate, self._space, region, precision)
+            length = float(np.linalg.norm(goal - descent.centre))
+            if self._hitch(goal, 0.3 * length):
+                surrogate = self._fit()
+            elif length > _SMALLEST_RADIUS and self._runs.gaps(goal[None])[0] <= SAME:
+                descent.radius = min(descent.radius, length) / 2
+            else:
+                return surrogate, region, goal
+
+    def _advance(self, enough: float) -> None:
+        descent = self._descent
+        surrogate, region, goal = self._aim(0.01 * enough)
+        enough = max(enough, surrogate.noise / 2)
+        here, there = surrogate.value(np.array([region.centre, goal]))
+        gain, length = here - there, float(np.linalg.norm(goal - region.centre))
         # On a gentle slope, a small region promises little only because it is small.
         growing = length > 0.9 * descent.radius and not descent.misses and gain > 0.01 * enough
         # The surrogate's word that nothing is left counts only once it has foretold a run.
@@ -108,17 +117,19 @@ class Planner:
         if gain > enough or growing or (gain > 0 and not proven):
             if gaps(goal[None], self._busy)[0] > 0.1 * length:
                 self._take(goal, "step", gain)
+            elif not descent.trials:  # Another descent is making that run.
+                return
             if descent.trials and self._room:
                 self._accompany(surrogate, region, goal)
         if gain > 10 * enough and descent.trials and not descent.misses:
             descent.probes = 0
         if not descent.trials:
             self._probe(surrogate, region, enough)
-        if not descent.trials and wall is not None:
+        if not descent.trials and region.wall is not None:
             self._leap(surrogate, here, enough)
         if not descent.trials:
-            on_bounds = ((descent.centre == 0) | (descent.centre == 1) | space.integer).all()
-            descent.end("arrived" if proven or descent.polished or on_bounds else "stalled")
+            cornered = ((descent.centre == 0) | (descent.centre == 1) | self._space.integer).all()
+            descent.end("arrived" if proven or descent.polished or cornered else "stalled")
 
     def _hitch(self, goal: Array, within: float) -> bool:
         """Move for free to a better run near the goal, such as one on an earlier descent's path."""
@@ -155,7 +166,8 @@ class Planner:
         """Run where the surrogate, which sees no gain, may be wrong."""
         descent, space, centre = self._descent, self._space, region.centre
         here, _, matrix = surrogate.quadratic(centre)
-        if descent.probes > (2 * len(centre) + 1 if descent.polished else 1) or not np.isfinite(matrix).all():
+        allowed = 2 * len(centre) + 2 if descent.polished else 2
+        if descent.probes >= allowed or not np.isfinite(matrix).all():
             return
         directions = np.vstack([np.linalg.eigh(matrix)[1].T, np.eye(len(centre))])
         moves = np.outer([-1, 1], _PROBE_LENGTHS).reshape(-1, 1, 1) * directions

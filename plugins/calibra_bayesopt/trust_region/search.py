@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import numpy as np
 
-from calibra import Array, Conclusion, Emulator, Evaluations, Problem, Search, SearchContext, State
+from calibra import Array, Conclusion, Emulator, Evaluations, FitContext, Problem, Search, SearchContext, State
 from calibra_bayesopt.trust_region.averaging import Averaging, emulated_optima
 from calibra_bayesopt.trust_region.basins import NEAR, Tally, between, judge_fit, likeness, same_valley
 from calibra_bayesopt.trust_region.descent import Descent
@@ -17,6 +17,8 @@ _AS_GOOD = 0.5
 """Optima whose log-likelihoods differ by less than this fit equally well."""
 _NOISY_TOLERANCE = 0.02
 """Averaging gains so slowly that a finer tolerance would not be worth its runs."""
+_ROUGH = 0.006
+"""The share of its misfit below which a fit that looks poor leaves a gain for later."""
 
 
 class TrustRegionSearch(Search):
@@ -28,10 +30,13 @@ class TrustRegionSearch(Search):
         self._problem, self._seed, self._batch = problem, context.seed, context.batch
         self._tolerance, self._restarts = tolerance, restarts
         self._runs = Runs(context.history or Evaluations.none(problem))
-        self._known = Knowledge(problem, emulator, self._runs)
+        self._known = Knowledge(
+            problem, emulator, self._runs, FitContext(context.seed, problem.noisy, quick=True, map=context.map)
+        )
         state = context.state or {}
         self._asked: int = state.get("asked", 0)
         self._spread: float = state.get("spread", 0.0)
+        """How far the first values lay above the least of them."""
         self._descents = [Descent.restore(each) for each in state.get("descents", [])]
         self._scouting = Scouting(**state.get("scouting", {}))
         self._tally = Tally(**state.get("tally", {}))
@@ -55,6 +60,9 @@ class TrustRegionSearch(Search):
     def ask(self, count: int, pending: Array) -> Array:
         self._rng = np.random.default_rng([self._seed, self._asked])
         self._busy, self._free = pending, count
+        values = self._runs.value
+        if not self._spread and len(values) > len(self._problem.space) and np.ptp(values):
+            self._spread = float(np.median(values[values > values.min()]) - values.min())
         with np.errstate(all="ignore"):  # An emulator may predict outputs that overflow, or are not valid.
             if self._averaging is None and (self._descents or self._begin()):
                 self._descend()
@@ -71,7 +79,9 @@ class TrustRegionSearch(Search):
         if not len(runs.x):
             return Conclusion(self._stopped)
         optima = list(runs.x[runs.best(1)])
-        for descent in sorted(self._descents, key=lambda descent: descent.level)[1:]:
+        if self._descents and not self._overtaken:
+            optima = [self._leader.centre]
+        for descent in sorted(self._descents, key=lambda descent: descent.level):
             if descent.phase == "arrived" and gaps(descent.centre[None], np.array(optima))[0] > NEAR:
                 optima.append(descent.centre)
         if self._problem.noisy and len(runs.x) > 1:
@@ -116,6 +126,9 @@ class TrustRegionSearch(Search):
             if not leader.active and not leader.polished and leader.value is not None and self._time_to_polish:
                 leader.reopen()
                 self._plan(leader)
+            elif self._overtaken and not any(descent.active for descent in self._descents):
+                self._descend_from(int(self._runs.best(1)[0]))
+                self._plan(self._descents[-1])
             elif not self._wants_restart or not self._restart():
                 break
 
@@ -136,7 +149,7 @@ class TrustRegionSearch(Search):
             self._descend_from(row)
             self._plan(self._descents[-1])
         scouting.fresh = 0
-        scouting.hopping = bool(1) and not scouting.hopping and self._tally.strayed > 0 and self._poor
+        scouting.hopping = not scouting.hopping and self._tally.strayed > 0 and self._poor
         return True
 
     def _scout(self, count: int) -> bool:
@@ -158,7 +171,7 @@ class TrustRegionSearch(Search):
         if descent is not self._leader:
             share = min(share, -(-self._batch // 2))
         count = min(self._free, share - before) if self._restarts else self._free
-        if self._followed_by(descent) is not None:
+        if self._ahead_of(descent) is not None:
             descent.end("joined")
         elif count > 0 and not descent.waiting:
             descent.polished = descent.value is not None and descent is self._leader and self._time_to_polish
@@ -167,7 +180,7 @@ class TrustRegionSearch(Search):
                 self._add(trial.x[None])
             descent.waiting = 0 < len(descent.trials) < before + count
 
-    def _followed_by(self, descent: Descent) -> Descent | None:
+    def _ahead_of(self, descent: Descent) -> Descent | None:
         """Another descent that stands at the same place, and no higher."""
         others = (e for e in self._descents if e is not descent and e.phase != "joined" and e.level <= descent.level)
         return next((each for each in others if np.linalg.norm(each.centre - descent.centre) < NEAR), None)
@@ -176,7 +189,7 @@ class TrustRegionSearch(Search):
         """Tally an ended descent, once a run between it and an optimum like it has come back."""
         margin = _AS_GOOD * self._unit + descent.noise
         rise = 4 * margin + 0.02 * (descent.level - self._leader.level)
-        twin = self._followed_by(descent)
+        twin = self._ahead_of(descent)
         if twin is None and (other := likeness(descent, self._descents, rise)) is not None:
             x = between(self._known, descent, other)[None]
             if self._runs.gaps(x)[0] > SAME and np.linalg.norm(descent.centre - other.centre) >= NEAR:
@@ -196,7 +209,7 @@ class TrustRegionSearch(Search):
         if descent.polished or descent.value is None:
             return Ambition(tolerance, 2 * tolerance)
         misfit, poor = judge_fit(self._known, descent.centre)
-        rough = max(tolerance, 0.006 * misfit * poor)
+        rough = max(tolerance, _ROUGH * misfit * poor)
         behind = descent.level - self._leader.level
         return Ambition(max(rough, 0.01 * behind), max(10 * rough, 0.1 * behind))
 
@@ -213,18 +226,18 @@ class TrustRegionSearch(Search):
         return min(self._descents, key=lambda descent: (descent.level, descent.phase == "joined"))
 
     @property
+    def _overtaken(self) -> bool:
+        """Whether a run that is no descent's is better than all their centres."""
+        return bool(self._runs.value.min(initial=np.inf) < self._leader.level - self._tolerance * self._unit)
+
+    @property
     def _poor(self) -> bool:
         return self._leader.value is not None and judge_fit(self._known, self._leader.centre)[1]
 
     @property
     def _unit(self) -> float:
         """What stands for a unit of log-likelihood. Values alone have no scale but their first spread."""
-        if self._problem.objective:
-            return 1.0
-        values = self._runs.value
-        if not self._spread and len(values) > len(self._problem.space) and np.ptp(values):
-            self._spread = float(np.median(values[values > values.min()]) - values.min())
-        return 1e-7 * self._spread
+        return 1.0 if self._problem.objective else 1e-7 * self._spread
 
     @property
     def _closing(self) -> bool:

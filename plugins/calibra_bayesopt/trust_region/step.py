@@ -75,12 +75,12 @@ def newton_point(x: Array, quadratic: Quadratic, region: Region, held: Mask) -> 
     return _in_cube(x, gradient + pull, matrix + spring * np.outer(wall.normal, wall.normal), region, held)
 
 
-def _regain_floor(surrogate, x, value, wanted, region, held):
-    """In a narrow valley that bends, a straight step ends up the side. Short steps lead back down."""
+def _regain_floor(surrogate: Surrogate, near: Region, value: float, wanted: float, held: Mask) -> tuple[Array, float]:
+    """In a narrow valley that bends, a straight step ends up the side. Short steps lead back down from there."""
+    x = near.centre
     for _ in range(3):
-        moved = newton_point(x, surrogate.quadratic(x), replace(region, centre=x), held)
-        lower = surrogate.value(moved[None])[0]
-        if not lower < value:
+        moved = newton_point(x, surrogate.quadratic(x), replace(near, centre=x), held)
+        if not (lower := float(surrogate.value(moved[None])[0])) < value:
             break
         x, value = moved, lower
         if value < wanted:
@@ -94,17 +94,13 @@ def _descend(surrogate: Surrogate, x: Array, region: Region, held: Mask, precisi
     for _ in range(_ITERATIONS):
         value, gradient, matrix = surrogate.quadratic(x)
         step = newton_point(x, (value, gradient, matrix + damping * np.eye(len(x))), region, held) - x
+        if not step.any():
+            break
         line = np.vstack([x + step * _FRACTIONS[:, None], x])
         values = surrogate.value(line)
-        if values.argmin() and 3:
-            line[0], values[0] = _regain_floor(
-                surrogate,
-                line[0],
-                values[0],
-                values.min(),
-                replace(region, radius=0.3 * float(np.linalg.norm(step))),
-                held,
-            )
+        if values.argmin():
+            near = Region(line[0], 0.3 * float(np.linalg.norm(step)), region.wall)
+            line[0], values[0] = _regain_floor(surrogate, near, values[0], values.min(), held)
         best = int(values.argmin())
         if not (gain := values[-1] - values[best]) > 0:
             break

@@ -1,6 +1,6 @@
 """The objective near one point, as an emulator of the outputs predicts it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,8 @@ class Knowledge:
     problem: Problem
     emulator: Emulator
     runs: Runs
+    shared: FitContext
+    """What every fit of the emulator is told."""
 
     def slope(self, y: Array) -> tuple[Array, Array]:
         """The value's gradient in one run's outputs, and its Gauss-Newton weights."""
@@ -62,9 +64,8 @@ class Surrogate:
         if len(z) < d + 1 + max(3, (d + 1) // 3) and not problem.noisy:
             self._plane = np.linalg.lstsq(offsets, z, rcond=1e-6)[0]
             z = z - offsets @ self._plane
-        context = FitContext(
-            noisy=problem.noisy,
-            quick=True,
+        context = replace(
+            known.shared,
             start=start,
             trend="linear" if self._objective else "quadratic",
             weights=np.append(np.abs(z).mean(axis=0) * precision * stretch, 0),
@@ -80,7 +81,7 @@ class Surrogate:
         """The sd by which the value of a run scatters."""
 
     def _inputs(self, x: Array) -> Array:
-        return 0.5 + (x - self._centre) @ self._map
+        return np.asarray(0.5 + (x - self._centre) @ self._map)
 
     def _outputs(self, x: Array, emulated: Array) -> Array:
         return self._warp.back(self._origin + emulated[..., :-1] + (x - self._centre) @ self._plane)

@@ -8,6 +8,9 @@ from scipy.optimize import nnls
 from calibra import Array
 from calibra_bayesopt.trust_region.runs import Runs
 
+_HEAVY = 1e4
+"""The weight that makes a least-squares row all but a constraint."""
+
 
 @dataclass(frozen=True, eq=False)
 class Wall:
@@ -24,8 +27,8 @@ def _between(inside: Array, outside: Array) -> Wall | None:
     # The nearest points of the hulls: weights that are never negative, and sum to 1 on each side.
     signed = np.vstack([origin - inside, outside - origin]).T
     signed /= np.abs(signed).max() or 1.0
-    system = np.vstack([signed, is_inside, ~is_inside])
-    weights, _ = nnls(system, np.r_[np.zeros(len(origin)), 1.0, 1.0], maxiter=100 * len(is_inside))
+    system = np.vstack([signed, _HEAVY * is_inside, _HEAVY * ~is_inside])
+    weights, _ = nnls(system, np.r_[np.zeros(len(origin)), _HEAVY, _HEAVY], maxiter=100 * len(is_inside))
     normal = signed @ (weights / np.where(is_inside, weights @ is_inside, weights @ ~is_inside))
     last, first = (inside @ normal).max(), (outside @ normal).min()
     length = float(np.linalg.norm(normal))

@@ -10,6 +10,9 @@ from calibra.stages.direct import Direct
 from calibra.stages.pool import Restriction
 from calibra.study.calibration import Calibration
 
+BEST = {"Boehm_JProteomeRes2014": 138.2, "Rahman_MBS2016": 21.15, "Bruno_JExpBot2016": -46.69}
+"""The negative log-likelihoods at the published parameters."""
+
 
 def study(name, **tables):
     problem = Path(os.environ["CALIBRA_TEST_DATA"]) / "petab" / "benchmarks" / name / f"{name}.yaml"
@@ -19,9 +22,9 @@ def study(name, **tables):
 class Published:
     """What `Case` offers, for a problem with normal noise whose levels and scales are profiled."""
 
-    def __init__(self, name, best):
+    def __init__(self, name):
         calibration = Calibration(study(name))
-        self.space, self.best = calibration.space, best
+        self.space, self.best = calibration.space, BEST[name]
         self.objective = calibra.Objective(calibration.space, calibration.loss)
         self._simulate = Direct(calibration, Restriction(calibration.space, {}))
         self.run(np.full((1, len(self.space)), 0.5))  # A first run that failed would be taken for a broken model.
