@@ -4,11 +4,13 @@ The states are STAT in the cytoplasm, its phosphorylated monomer, the dimer, and
 """
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import cfunc
 
-from calibra import Array, Parameters, RunFailedError
+from calibra import Array, Parameters, RunFailedError, compile_once
 from calibra_probode.grid import Grid, System
 from calibra_probode.kernels import Uniform
 from calibra_probode.loops import SIGNATURE
@@ -29,7 +31,7 @@ def _slope(t: float, u: Array, p: Array, lagged: Array, slope: Array) -> int:
     return 1
 
 
-_compiled = cfunc(SIGNATURE, cache=True)(_slope)
+_compiled: Any = compile_once(partial(cfunc, SIGNATURE), _slope)
 
 
 class Experiment:

@@ -4,6 +4,7 @@ A right-hand side reaches the loops as the address of a C function. So they are 
 installation, whatever the equations, and a call spends no time on typing a function.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import njit, types
 from numba.extending import intrinsic
 
-from calibra import Array, Indices
+from calibra import Array, Indices, compile_once
 
 _POINTER = types.CPointer(types.float64)
 SIGNATURE = types.int32(types.float64, _POINTER, _POINTER, _POINTER, _POINTER)
@@ -136,5 +137,8 @@ def _read(
             out[p, c] = mean + spread[c] * noise
 
 
-_compiled = njit(cache=True, error_model="numpy")
-factorise, substitute, sweep, read = map(_compiled, (_factorise, _substitute, _sweep, _read))
+_jit = partial(njit, error_model="numpy")
+factorise = compile_once(_jit, _factorise)
+substitute = compile_once(_jit, _substitute)
+sweep = compile_once(_jit, _sweep)
+read = compile_once(_jit, _read)
