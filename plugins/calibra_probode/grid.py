@@ -77,7 +77,7 @@ class Grid:
         )
         if reached < plan.count:
             raise RunFailedError(
-                f"the solution blew up at time {self.start + reached * self.step:.4g} on {plan.count:,} grid points. "
+                f"the solution blew up at time {self.start + reached * self.step:.4g}, with steps of {self.step:.3g}. "
                 "If the equations are stiff there, raise grid_points.",
                 cause="diverged",
             )
