@@ -1,9 +1,13 @@
 """Reading a report as a browser would, and small studies to report on."""
 
+import io
 from collections import Counter
 from html.parser import HTMLParser
+from itertools import combinations
 
 import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.text import Text
 
 import calibra
 
@@ -36,7 +40,7 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         for name in self._open:
-            self.text[name] = self.text.get(name, "") + " " + data.strip()
+            self.text[name] = self.text.get(name, "") + " " + " ".join(data.split())
 
 
 def line(parameters):
@@ -59,3 +63,14 @@ def line_study(sd=0.2, **changes):
 
 def run(study, folder):
     return calibra.run(study, store=folder / "study.zarr", workers=1)
+
+
+def assert_readable(figure):
+    """No two texts overlap, and none leaves the figure."""
+    figure.savefig(io.BytesIO(), format="raw", dpi=figure.dpi)
+    renderer = FigureCanvasAgg(figure).get_renderer()
+    texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+    boxes = [(text.get_text(), text.get_window_extent(renderer).padded(-1)) for text in texts]
+    assert boxes
+    assert [text for text, box in boxes if figure.bbox.padded(1).count_contains(box.corners()) < 4] == []
+    assert [(one, other) for (one, a), (other, b) in combinations(boxes, 2) if a.overlaps(b)] == []

@@ -1,5 +1,4 @@
-import io
-from itertools import combinations, pairwise
+from itertools import pairwise
 from xml.etree import ElementTree
 
 import matplotlib
@@ -8,9 +7,7 @@ import pandas
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.text import Text
-from report.pages import TIMES, VALUES, Page, run
+from report.pages import TIMES, VALUES, Page, assert_readable, line_study, run
 
 import calibra
 from calibra.report.figures.runs import workers
@@ -67,10 +64,17 @@ def test_mistakes_are_named_and_cost_no_file(fitted_line, tmp_path):
         fitted_line.figure("residual")
     with pytest.raises(calibra.InputError, match="svg, pdf, png"):
         fitted_line.save_figures(tmp_path, "jpg")
-    (tmp_path / "fit.csv").write_text("mine")
-    with pytest.raises(calibra.InputError, match=r"fit\.csv exists"):
-        fitted_line.save_figures(tmp_path)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    for name in ("fit.csv", "fit.svg"):
+        (tmp_path / name).write_text("mine")
+        with pytest.raises(calibra.InputError, match=f"{name} exists"):
+            fitted_line.save_figures(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine", "mine"]
+
+
+def test_figures_can_be_saved_again_in_any_kind(tmp_path):
+    result = run(line_study(sample={"runs": 1}), tmp_path)
+    for kind in ("svg", "pdf", "png") * 2:
+        assert result.save_figures(tmp_path, kind) == [tmp_path / f"outputs.{kind}"]
 
 
 def test_the_users_matplotlib_settings_neither_change_nor_matter(fitted_line, tmp_path):
@@ -126,17 +130,6 @@ def test_a_design_shows_the_quantiles_of_every_output_on_some_sheet(large):
     quantiles = np.nanquantile(large.runs["species_2"], [0.025, 0.5, 0.975], method="nearest")
     assert list(row[["outer_low", "model", "outer_high"]]) == list(quantiles)
     assert "the rest are in the saved figure outputs-2" in Page.of(large).text["figure-outputs"]
-
-
-def assert_readable(figure):
-    """No two texts overlap, and none leaves the figure."""
-    figure.savefig(io.BytesIO(), format="raw", dpi=figure.dpi)
-    renderer = FigureCanvasAgg(figure).get_renderer()
-    texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
-    boxes = [(text.get_text(), text.get_window_extent(renderer).padded(-1)) for text in texts]
-    assert boxes
-    assert [text for text, box in boxes if figure.bbox.padded(1).count_contains(box.corners()) < 4] == []
-    assert [(one, other) for (one, a), (other, b) in combinations(boxes, 2) if a.overlaps(b)] == []
 
 
 @pytest.mark.parametrize("study", ["fitted_line", "large"])

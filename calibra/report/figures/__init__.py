@@ -10,11 +10,9 @@ import numpy as np
 from calibra.interfaces.errors import InputError
 from calibra.report.columns import as_text
 from calibra.report.figures import fit, posterior, runs, sensitivity, validation
-from calibra.report.figures.plot import Columns, Plot
+from calibra.report.figures.plot import MAKER, METADATA, Columns, Plot
 from calibra.report.recorded import Recorded
 from calibra.report.stored import StoredStudy
-
-KINDS = ("svg", "pdf", "png")
 
 
 def plots_by_section(stored: StoredStudy, recorded: Recorded) -> dict[str, list[Plot]]:
@@ -51,18 +49,24 @@ def _as_csv(table: Columns) -> str:
     return text.getvalue()
 
 
+def _check_replaceable(figure: Path) -> None:
+    """A user may well have a fit.png or an outputs.csv of their own."""
+    kinds = [figure.with_suffix(f".{kind}") for kind in METADATA]
+    ours = [path for path in kinds if path.is_file() and MAKER.encode() in path.read_bytes()]
+    for path, replaceable in ((figure, figure in ours), (figure.with_suffix(".csv"), bool(ours))):
+        if path.exists() and not replaceable:
+            raise InputError(f"{path} exists, and is not from an earlier saving. Choose another folder, or delete it.")
+
+
 def save_figures(stored: StoredStudy, folder: Path, kind: Literal["svg", "pdf", "png"] = "svg") -> list[Path]:
     """Write each figure as NAME.kind, and its table as NAME.csv. Gives the figures' paths."""
-    if kind not in KINDS:
-        raise InputError(f"Figures cannot be saved as {kind}. Choose one of {', '.join(KINDS)}.")
+    if kind not in METADATA:
+        raise InputError(f"Figures cannot be saved as {kind}. Choose one of {', '.join(METADATA)}.")
     recorded = Recorded(stored.record)
     plots = plots_by_name(stored, recorded)
-    for name in plots:
-        # A user's own fit.csv or outputs.csv is likely enough, and could not be made again.
-        table = folder / f"{name}.csv"
-        if table.exists() and not any(table.with_suffix(f".{each}").exists() for each in KINDS):
-            raise InputError(f"{table} exists, and belongs to no saved figure. Choose another folder, or delete it.")
     try:
+        for name in plots:
+            _check_replaceable(folder / f"{name}.{kind}")
         folder.mkdir(parents=True, exist_ok=True)
         for name, plot in plots.items():
             (folder / f"{name}.{kind}").write_bytes(plot.render(recorded.provenance, kind))

@@ -54,12 +54,13 @@ def _curves(points: Columns, runs: Runs, best: list[int]) -> Iterator[Columns]:
     outputs = runs.outputs[rows]
     mean = outputs[0] + (outputs - outputs[0]).mean(0)
     found = returned_cells(runs.output_labels, mean, runs.returned[rows[0]])
-    series = grouped([(cell.output, cell.condition or "") for cell, _ in found])
+    series = grouped([(cell.output.casefold(), cell.condition or "") for cell, _ in found])
     for key, own in grouped(list(zip(points["output"].tolist(), points["condition"].tolist(), strict=True))).items():
         times, fitted = points["time"][own], points["model"][own]
-        if key not in series or not np.isfinite(times).all():
+        returned = series.get((key[0].casefold(), key[1]))
+        if not returned or not np.isfinite(times).all():
             continue
-        time, value = np.array(sorted((found[j][0].time, found[j][1]) for j in series[key]), dtype=float).T
+        time, value = np.unique(np.array([(found[j][0].time, found[j][1]) for j in returned], dtype=float), axis=0).T
         between = np.flatnonzero((time > times.min()) & (time < times.max()) & ~np.isin(time, times))
         between = between[:: len(between) // _MOST_CURVE_POINTS + 1]
         if len(between) and np.allclose(np.interp(times, time, value), fitted, rtol=1e-4, atol=1e-4 * np.ptp(fitted)):

@@ -122,6 +122,8 @@ def _draw_series(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> Non
         look.title(axes, name)
         look.scale(axes, "x", look.extent(own["time"], margin=0.04), "time")
         look.scale(axes, "y", limits, log=logarithmic)
+        if not np.ptp(own["time"]):
+            axes.set_xticks(own["time"][:1], look.numerals(own["time"][:1], 6))
 
 
 def _draw_single(table: Columns, legend: Legend, log: bool, sheet: Sheet) -> None:

@@ -21,6 +21,13 @@ Columns = dict[str, NDArray[Any]]
 """A table: arrays of one length, by name. NaN and empty text mean that there is no value."""
 Item = TypeVar("Item")
 
+MAKER = "calibra with Matplotlib"
+METADATA: dict[str, dict[str, str | None]] = {
+    "svg": {"Creator": MAKER, "Date": None},
+    "pdf": {"Creator": MAKER, "CreationDate": None},
+    "png": {"Software": MAKER},
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Plot:
@@ -45,11 +52,10 @@ class Plot:
     def render(self, provenance: str, kind: str) -> bytes:
         """The figure as a file, whose bytes depend on nothing but the store."""
         figure, file = self.figure(provenance), io.BytesIO()
-        undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(kind)
         with self._styled(), warnings.catch_warnings():
             if kind == "svg":  # Its viewer supplies the letters that matplotlib's font lacks.
                 warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            figure.savefig(file, format=kind, metadata=undated)
+            figure.savefig(file, format=kind, metadata=METADATA[kind])
         return file.getvalue()
 
     @contextmanager

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from calibra.interfaces.values import Array
 from calibra.report.figures import sheet as look
 from calibra.report.figures.outputs import Legend, observations, output_plots
-from calibra.report.figures.plot import Columns, Plot, grouped, joined, more_sheets, sheets, taken
+from calibra.report.figures.plot import Columns, Plot, cell_names, grouped, joined, more_sheets, sheets, taken
 from calibra.report.figures.sheet import BLUE, FAINT, GREEN, GREY, ORANGE, PURPLE, RED, TINT, Sheet, dots
 from calibra.report.recorded import Recorded
 from calibra.store.document import Document
@@ -103,7 +103,10 @@ def _pairs(document: Document, log: dict[str, bool]) -> Plot:
     caption += f" These are the {len(chosen)} most correlated of {len(names)}." * (len(chosen) < len(names))
     names, values = [names[j] for j in chosen], values[:, chosen].T
     table = {"draw": np.tile(np.arange(values.shape[1]), len(names)), "parameter": np.repeat(names, values.shape[1])}
-    return Plot("pairs", caption, table | {"value": values.ravel()}, partial(_draw_pairs, names, values, log))
+    whole = document["integer"][chosen, None]
+    caption += " Whole values are scattered a little, so that their number shows." * bool(whole.any())
+    scattered = values + whole * np.random.default_rng(0).uniform(-0.25, 0.25, values.shape)
+    return Plot("pairs", caption, table | {"value": values.ravel()}, partial(_draw_pairs, names, scattered, log))
 
 
 def _draw_pairs(names: list[str], values: Array, log: dict[str, bool], sheet: Sheet) -> None:
@@ -114,7 +117,7 @@ def _draw_pairs(names: list[str], values: Array, log: dict[str, bool], sheet: Sh
     places, marks = [], []
     for name, own in zip(names, values, strict=True):
         limits = look.extent(own, log=log[name], margin=0.03)
-        at, labels = look.ticks(limits, 0.88 * side, log=log[name])
+        at, labels = look.ticks(limits, 0.88 * side, log=log[name], overhang=0.06 * side - 0.02)
         ends = _on_scale(np.array(limits), log[name])
         place, at = (np.interp(_on_scale(each, log[name]), ends, [0.06, 0.94]) for each in (own, at))
         places.append(place)
@@ -144,15 +147,17 @@ def _draw_pairs(names: list[str], values: Array, log: dict[str, bool], sheet: Sh
 
 
 def _predictive(document: Document, recorded: Recorded) -> Iterator[Plot]:
-    low, median, high = np.quantile(document["fitted"], [0.025, 0.5, 0.975], axis=0)
+    low, median, high = np.nanquantile(document["fitted"], [0.025, 0.5, 0.975], axis=0)
     table = observations(recorded) | {"model": median, "inner_low": low, "inner_high": high}
     caption = "The posterior's predictions at the observed points. The inner band holds 95% of the model's values"
     if "predictive" in document:
-        low, high = np.quantile(document["predictive"], [0.025, 0.975], axis=0)
+        low, high = np.nanquantile(document["predictive"], [0.025, 0.975], axis=0)
+        # Replicates share one band, which is then the surer for it.
+        alike = zip(cell_names(table), median.tolist(), map(str, recorded.document["sd"].tolist()), strict=True)
+        for own in grouped(list(alike)).values():
+            low[own], high[own] = low[own].mean(), high[own].mean()
         table |= {"outer_low": low, "outer_high": high}
-        measured = recorded.document["censored"] == 0
-        inside = np.count_nonzero(((low <= table["observed"]) & (table["observed"] <= high))[measured])
-        caption += f", and the outer 95% of new measurements ({inside:,} of these {measured.sum():,} lie in it)"
+        caption += ", and the outer 95% of new measurements"
     misfit = (table["observed"] - median) / np.maximum(high - low, 1e-300)
     legend = Legend("median", "95%, model", "95%, with noise")
     yield from output_plots("predictive", f"{caption}.", table, legend, log=recorded.log_scale, misfit=misfit)

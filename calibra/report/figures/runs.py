@@ -60,7 +60,7 @@ def failures(runs: Runs, recorded: Recorded) -> Iterator[Plot]:
     failed, whole = ~runs.ok[rows], recorded.space
     if not failed.any():
         return
-    parts = int(np.clip(len(rows) // 12, 4, 20))
+    parts = int(np.clip(len(rows) // 12, 4, 10))
     x = whole.encode(values)
     part = np.minimum(x * parts, parts - 1).astype(np.intp).T
     tried, lost = (np.array([np.bincount(own, weight, parts) for own in part]) for weight in (None, failed))

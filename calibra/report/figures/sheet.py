@@ -62,15 +62,22 @@ def dots(**changes: Any) -> dict[str, Any]:
     return {"linestyle": "none", "marker": "o", "markeredgewidth": 0} | changes
 
 
+def _width(text: str) -> float:
+    """Roughly: measuring a text takes as long as drawing it."""
+    broad = sum(1 if each in "WM@%" or each > "\u2e7f" else 0.4 * (each.isupper() or each in "mw") for each in text)
+    return LETTER * (len(text) + 0.7 * broad)
+
+
 def shortened(name: object, inches: float) -> str:
     """A name on one line of about this width. Names tend to differ at their ends, so the middle goes."""
-    text, most = "".join(each if each.isprintable() else " " for each in str(name)), max(round(inches / LETTER), 5)
+    text = "".join(each if each.isprintable() else " " for each in str(name))
+    most = max(round(len(text) * inches / (_width(text) or LETTER)), 5)
     return text if len(text) <= most else f"{text[: (most - 1) // 2]}…{text[-(most // 2) :]}"
 
 
 def room_for(names: Sequence[object], most: float = 1.7) -> float:
     """The width that the longest of these names needs."""
-    return min(LETTER * max(len(str(name)) for name in names), most)
+    return min(max(_width(str(name)) for name in names), most)
 
 
 def thinned(count: int, most: int = MOST_POINTS) -> Indices:
@@ -119,18 +126,27 @@ def round_values(low: float, high: float, count: int, *, log: bool) -> Array:
     return values[(values >= low - slack) & (values <= high + slack) & ((values > 0) | (not log))]
 
 
-def ticks(limits: tuple[float, float], inches: float, *, log: bool, along: bool = True) -> tuple[Array, list[str]]:
+def ticks(
+    limits: tuple[float, float], inches: float, *, log: bool, along: bool = True, overhang: float = 0.2
+) -> tuple[Array, list[str]]:
     """Round values with labels that fit on an axis this long, written along it or across it."""
-    for count in range(min(max(round(inches / (0.38 if along else 0.25)), 3), 8), 0, -1):
+    ends = np.log(limits) if log else np.array(limits)
+    usual, lone = min(max(round(inches / (0.38 if along else 0.25)), 3), 8), (np.empty(0), list[str]())
+    # If no coarser grid leaves two ticks, the outermost two of a finer one may fit.
+    for count in (*range(usual, 1, -1), 6, 12):
         values = round_values(*limits, count, log=log)
         labels = numerals(values)
-        places = np.log(values) / math.log(limits[1] / limits[0]) if log else values / (limits[1] - limits[0])
-        apart, needed = inches * min(np.diff(places), default=1), room_for(["", *labels]) + 0.06 if along else 0.12
-        if apart > needed:
-            return values, labels
-        if len(values) > 2 and 2 * apart > needed:
-            return values[::2], labels[::2]
-    return values[:1], labels[:1]
+        place = np.interp(np.log(values) if log else values, ends, [0, inches])
+        size = room_for(["", *labels]) + 0.06 if along else 0.12
+        # A long label at an end would reach into the next panel.
+        inside = np.flatnonzero(np.minimum(place, inches - place) + overhang >= (size - 0.06) / 2)
+        for kept in (inside, inside[::2], inside[:: max(len(inside) - 1, 1)]):
+            if len(kept) > 1 and (np.diff(place[kept]) > size).all():
+                return values[kept], [labels[i] for i in kept]
+        if len(values) and not lone[1]:
+            middle = np.abs(place - inches / 2).argmin()
+            lone = values[[middle]], [labels[middle]]
+    return lone
 
 
 def _length(axes: Axes, axis: Axis) -> float:

@@ -31,12 +31,10 @@ def is_verified(stored: StoredStudy) -> bool:
 
 
 def sections_to_show(stored: StoredStudy, recorded: Recorded) -> dict[str, Section]:
-    """The results before the runs, with no folder of this machine and no table of an unverified posterior."""
+    """The results before the runs, and no folder of this machine."""
     sections = stored.sections()
     runs = sections.pop("runs")
     tables = [replace(each, rows=[list(map(without_folders, row)) for row in each.rows]) for each in runs.tables]
-    if "posterior" in sections and not is_verified(stored):
-        sections["posterior"] = replace(sections["posterior"], tables=[])
     sentences = [each for each in runs.sentences if each != recorded.provenance]  # It heads the page.
     return sections | {"runs": replace(runs, sentences=sentences, tables=tables)}
 
@@ -45,6 +43,10 @@ def _listed(items: list[str]) -> str:
     if len(items) > _MOST_NAMED + 1:
         items = [*items[:_MOST_NAMED], f"{len(items) - _MOST_NAMED:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def _held(facts: dict[str, Any]) -> str:
+    return f", with {counted(len(facts['held']), 'other')} held by screening" * bool(facts["held"])
 
 
 def _sensitivity(stored: StoredStudy, found: Answer) -> None:
@@ -69,8 +71,7 @@ def _fit(stored: StoredStudy, found: Answer) -> None:
     if not fit["parameters"]:
         return
     values = [f"{name} = {number(value)}" for name, value in fit["parameters"].items()]
-    held = f", with {counted(len(fit['held']), 'other')} held by screening" * bool(fit["held"])
-    found.findings.append(f"The best fit is {_listed(values)}{held}.")
+    found.findings.append(f"The best fit is {_listed(values)}{_held(fit)}.")
     if not fit["stochastic"]:
         found.assurances.append("The best fit is a real run of the simulator, and no emulator's prediction.")
     if fit["stopped"] in ("converged", "exhausted"):
@@ -90,7 +91,7 @@ def _fit(stored: StoredStudy, found: Answer) -> None:
             found.cautions.append(("Best fit", f"{scatter}, which chance does not explain. {remedy}"))
         else:
             found.assurances.append(f"{scatter}, which is no sign of misfit.")
-    else:
+    elif not is_verified(stored):
         found.limits.append("No test here says that the model suits the data. Look at the fit and its residuals.")
 
 
@@ -101,21 +102,30 @@ def _interval(name: str, row: dict[str, Any]) -> str:
     return f"{name} = {number(middle, digits)} ({number(low, digits)} to {number(high, digits)})"
 
 
-def _posterior(stored: StoredStudy, found: Answer) -> None:
+def _posterior(stored: StoredStudy, found: Answer, section: Section) -> None:
     if not is_verified(stored):
         found.findings.append("There is no posterior yet: it has not passed its checks, so none of it is shown.")
         return
-    rows = stored.summary()["posterior"]["parameters"]
-    free = [
-        _interval(name, row) for name, row in rows.items() if name in stored.record.attributes["study"]["parameters"]
-    ]
-    found.findings.append(f"The posterior's medians, with 95% intervals, are {_listed(free)}.")
-    exact = stored.record.attributes["study"]["posterior"]["method"] == "exact"
-    check = "its chains of real runs converged" if exact else "its emulator passed a check on fresh real runs"
-    found.assurances.append(f"The posterior is verified: {check}.")
+    document = stored.results["posterior"]
+    posterior, names = document.attributes, document["parameter"][~document["nuisance"]].tolist()
+    medians = _listed([_interval(name, posterior["parameters"][name]) for name in names])
+    finding = f"The posterior's medians, with 95% intervals, are {medians}{_held(posterior)}."
+    if len(posterior["modes"]) > 1:
+        finding += f" It has {len(posterior['modes'])} separate modes, so a median may lie in none of them."
+    found.findings.append(finding)
+    if posterior["unconstrained"]:
+        found.findings.append(f"The data say little about {_listed(posterior['unconstrained'])}.")
+    check = posterior["check"]
+    basis = f"it agrees with {counted(check['runs'], 'fresh run')}" if check else "its chains of real runs converged"
+    found.assurances.append(f"The posterior is verified: {basis}.")
+    if posterior["outside"] is not None and not section.cautions:
+        count = len(document["observed"])
+        found.assurances.append(
+            f"Its 95% predictive intervals hold {count - posterior['outside']:,} of {counted(count, 'observation')}."
+        )
 
 
-def _validation(stored: StoredStudy, found: Answer, section: Section) -> None:
+def _validation(found: Answer, section: Section) -> None:
     found.findings.append(section.sentences[0])
     if not section.cautions:
         found.assurances.append("Refits to part of the data predict the rest with at most twice their own error.")
@@ -123,11 +133,14 @@ def _validation(stored: StoredStudy, found: Answer, section: Section) -> None:
 
 def answer(stored: StoredStudy, sections: dict[str, Section]) -> Answer:
     found = Answer("", [], [], [], [])
-    for stage, add in (("sensitivity", _sensitivity), ("fit", _fit), ("posterior", _posterior)):
-        if stage in stored.results:
-            add(stored, found)
-    if "validation" in stored.results:
-        _validation(stored, found, sections["validation"])
+    if "sensitivity" in sections:
+        _sensitivity(stored, found)
+    if "fit" in sections:
+        _fit(stored, found)
+    if "posterior" in sections:
+        _posterior(stored, found, sections["posterior"])
+    if "validation" in sections:
+        _validation(found, sections["validation"])
     if failed := int((~stored.runs.ok).sum()):
         found.limits.append(
             f"{failed:,} of {counted(len(stored.runs), 'run')} failed. The section on runs says where and why."
@@ -141,6 +154,6 @@ def answer(stored: StoredStudy, sections: dict[str, Section]) -> Answer:
         verdict = f"Use with care: {counted(len(cautions), 'caution')}"
     else:
         verdict = "Every check passed" if found.assurances else "Nothing was checked"
-    nothing = "No stage has a result yet." if stored.unfinished else "The study asks for runs alone."
+    nothing = "The study asks for runs alone." if verdict == "Nothing was checked" else "There is no result yet."
     findings = found.findings or [f"The store holds {counted(len(stored.runs), 'run')}. {nothing}"]
     return replace(found, verdict=verdict, findings=findings, cautions=cautions)

@@ -1,6 +1,7 @@
 """What the study did, as a paragraph for a paper, and the record from which to repeat it."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from calibra.report.recorded import Recorded
 from calibra.report.sections import Table, counted, number
 from calibra.report.stored import StoredStudy
+from calibra.store.document import Document
 from calibra.store.table import IMPORTED
 
 _KARAGIANNIS, _CHKREBTII = "Karagiannis, Hao and Lin, 2021", "Chkrebtii et al., 2016"
@@ -76,9 +78,8 @@ def _model(recorded: Recorded) -> Iterator[str]:
     yield f"The study had {counted(len(space), 'free parameter')}{conditions}."
     stated = sum(each.prior is not None for each in space.parameters.values())
     if stated:
-        yield f"Priors were stated for {stated} and cut to the bounds" + (
-            "; the others were uniform on their scales." if stated < len(space) else "."
-        )
+        others = "; the others were uniform on their scales" * (stated < len(space))
+        yield f"Priors were stated for {stated if others else 'all'} of them, and cut to the bounds{others}."
 
 
 def _data(recorded: Recorded) -> Iterator[str]:
@@ -128,6 +129,25 @@ def _fit(facts: dict[str, Any], optimizer: dict[str, Any], priors: bool) -> Iter
         yield "Since the simulator is stochastic, the fit is that of its emulated mean."
 
 
+def _posterior(document: Document, settings: dict[str, Any]) -> Iterator[str]:
+    facts = document.attributes
+    how = f"{_POSTERIORS[facts['method']]}, in {counted(facts['runs'], 'run')}"
+    if not facts["verified"]:
+        yield f"A posterior was sought by {how}, but is not verified."
+        return
+    yield f"The posterior was sampled by {how}."
+    if terms := [kind for kind, size in settings.get("discrepancy", {}).items() if size]:
+        yield f"It allowed for {' and '.join(terms)} discrepancy between the model and the truth."
+    chains, draws, _ = document["draws"].shape
+    ess, r_hat = ([each[key] for each in facts["parameters"].values()] for key in ("ess", "r_hat"))
+    yield (
+        f"From {counted(chains, 'chain')} of {counted(draws, 'kept draw')}, the effective sample size was at least "
+        f"{math.floor(min(ess)):,} and R-hat at most {math.ceil(1000 * max(r_hat)) / 1000:.3f}."
+    )
+    if facts["check"]:
+        yield f"The emulator passed a check on {counted(facts['check']['runs'], 'fresh run')} of the simulator."
+
+
 def _stages(stored: StoredStudy, recorded: Recorded) -> Iterator[str]:
     settings, facts = recorded.settings, {stage: each.attributes for stage, each in stored.results.items()}
     emulator = _in_words(settings["emulator"], {"student-t": f"a Student-t process emulator ({_KARAGIANNIS})"})
@@ -139,8 +159,7 @@ def _stages(stored: StoredStudy, recorded: Recorded) -> Iterator[str]:
         priors = any(each.prior for each in recorded.space.parameters.values())
         yield from _fit(facts["fit"], settings["fit"]["optimizer"], priors)
     if "posterior" in facts:
-        outcome = "passed" if facts["posterior"]["verified"] else "did not pass"
-        yield f"The posterior was sampled by {_POSTERIORS[facts['posterior']['method']]}, and {outcome} its checks."
+        yield from _posterior(stored.results["posterior"], settings["posterior"] or {})
     if "validation" in facts:
         held = stored.results["validation"]["held_out"]
         yield (
