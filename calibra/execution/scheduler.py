@@ -12,12 +12,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
 
 from calibra.execution.local import Transport
 from calibra.execution.messages import Block, Death, Fault, Function, Reply, Run, Setup, Task
 from calibra.execution.model import Model, failure
+from calibra.execution.pickling import pickled
 from calibra.interfaces.errors import InputError, StoppedError, StudyError
 from calibra.interfaces.exits import KILLED
 from calibra.interfaces.runs import Outcome
@@ -75,7 +75,7 @@ class Scheduler:
         self.settings, self._commit = settings, commit
         self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
         files = model.files() if model else {}
-        setup = Setup(sys.path, str(Path.cwd()), settings.threads, settings.timeout, _pickled(model), files)
+        setup = Setup(sys.path, str(Path.cwd()), settings.threads, settings.timeout, pickled(model), files)
         self._thread = threading.Thread(target=self._loop, args=[setup], daemon=True)
         self._thread.start()
 
@@ -140,9 +140,9 @@ class Scheduler:
 
     def map(self, function: Callable[[Any], Any], payloads: Sequence[Any]) -> list[Any]:
         """The function's result for each payload, from the workers, in order."""
-        if (pickled := Function(_pickled(function))) != self._function:
-            self._function = pickled
-        blocks = [Block(next(self._block_ids), _pickled(payload)) for payload in payloads]
+        if (latest := Function(pickled(function))) != self._function:
+            self._function = latest
+        blocks = [Block(next(self._block_ids), pickled(payload)) for payload in payloads]
         self.submit(blocks)
         while len(self._blocks) < len(blocks):
             # Runs may be outstanding too, and end first.
@@ -244,13 +244,3 @@ def _decoded(result: Any, seconds: float) -> Outcome | bytes:
     if isinstance(result, Death):
         return failure(result.cause, result.message, seconds)
     return Outcome(result[0], np.frombuffer(result[1]), *result[2:])
-
-
-def _pickled(value: Any) -> bytes:
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except (pickle.PicklingError, TypeError) as error:
-        raise InputError(
-            f"The simulator or function cannot be sent to the workers: {error}. "
-            "Open files, locks and connections inside it, or put it in a module."
-        ) from None

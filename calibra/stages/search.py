@@ -3,13 +3,15 @@
 import math
 import time
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from calibra.interfaces.objective import Objective
 from calibra.interfaces.optimizer import Conclusion, Evaluations, Optimizer, Problem, SearchContext
-from calibra.interfaces.values import Array
+from calibra.interfaces.values import Array, serial_map
 from calibra.stages.controller import Controller
 from calibra.stages.pool import Pool
 
@@ -93,10 +95,15 @@ class _Driver:
             emulator=controller.study.emulator,
             history=history,
             state=line.state,
-            map=controller.map,
+            map=self._map,
             checkpoint=lambda: line.save(self._search.state()),
         )
         self._search = self._optimizer.start(self._problem, context)
+
+    def _map(self, function: Callable[[Any], Any], payloads: Sequence[Any]) -> list[Any]:
+        # In an asynchronous fit, blocks would wait behind runs that may take hours.
+        busy = self._controller.ledger.scheduler.outstanding >= self._controller.workers
+        return (serial_map if busy else self._controller.map)(function, payloads)
 
     def run(self, asynchronous: bool) -> Conclusion:
         line = self._line

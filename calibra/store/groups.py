@@ -1,6 +1,9 @@
-"""The store's zarr groups: `runs`, and one for each document. None counts until the root lists it."""
+"""The store's zarr groups: `runs`, and one for each document. None counts until the root lists it.
 
-import shutil
+zarr writes them to memory: on disk it would rename a file into place before that is safe from a power cut.
+"""
+
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,31 +11,25 @@ import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import ZstdCodec
-from zarr.core.buffer import Buffer
-from zarr.storage import LocalStore, StorePath
+from zarr.storage import LocalStore, MemoryStore, StorePath
 
 from calibra.interfaces.runs import Label
 from calibra.store.document import Document
-from calibra.store.files import replace_file, sync_folder
-from calibra.store.root import Root
+from calibra.store.root import METADATA, Root, group_node
 from calibra.store.table import FACTS, Runs
+
+Files = dict[str, bytes]
+"""Contents by path below the store, in the order in which to write them."""
 
 _CHUNK_VALUES = 2**19
 _MOST_FACTS = 16384
 _MOST_ROWS = 4096
 
 
-class _DurableStore(LocalStore):
-    """zarr's own renames a file into place before its content is safe from a power cut."""
-
-    async def set(self, key: str, value: Buffer) -> None:
-        replace_file(self.root / key, value.as_numpy_array().data)
-
-
-def _create(folder: Path, dimensions: tuple[str, ...], values: NDArray[Any], chunks: tuple[int, ...]) -> Any:
-    folder.mkdir(exist_ok=True)
-    return zarr.create_array(
-        _DurableStore(folder),
+def _new_array(node: str, dimensions: tuple[str, ...], values: NDArray[Any], chunks: tuple[int, ...]) -> Files:
+    written: dict[str, Any] = {}
+    zarr.create_array(
+        MemoryStore(written),
         shape=values.shape,
         chunks=chunks,
         dtype=str if values.dtype.kind in "OUT" else values.dtype,
@@ -41,27 +38,32 @@ def _create(folder: Path, dimensions: tuple[str, ...], values: NDArray[Any], chu
         dimension_names=dimensions,
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
-    )
+    )[...] = values
+    return {f"{node}/{key}": content.to_bytes() for key, content in written.items()}
 
 
-def _new_group(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+def _grown_array(node: str, metadata: dict[str, Any], values: NDArray[Any], first: int) -> Files:
+    """The chunks from that of row `first` on, or all if there are new columns."""
+    first *= list(values.shape[1:]) == metadata["shape"][1:]
+    metadata = metadata | {"shape": list(values.shape)}
+    written: dict[str, Any] = {}
+    array = _open(MemoryStore(written), metadata).with_config({"write_empty_chunks": True})
+    start = first - first % array.chunks[0]
+    array[start:] = values[start:]
+    files = {f"{node}/{key}": content.to_bytes() for key, content in written.items()}
+    return files | _metadata(node, metadata)
 
 
-def _finish_group(folder: Path, attributes: dict[str, Any]) -> None:
-    for child in folder.iterdir():
-        if child.is_dir():
-            sync_folder(child)
-    Root.write_group(folder, attributes)
+def _metadata(node: str, metadata: dict[str, Any]) -> Files:
+    return {f"{node}/{METADATA}": json.dumps(metadata).encode()}
 
 
-def write_document(folder: Path, document: Document) -> None:
-    """Write a group afresh. The root must not list it meanwhile."""
-    _new_group(folder)
+def document_files(group: str, document: Document) -> Files:
+    """A whole group. The root must not list it while these are written."""
+    files = _metadata(group, group_node(document.attributes))
     for name, (dimensions, values) in document.arrays.items():
-        _create(folder / name, dimensions, values, tuple(max(size, 1) for size in values.shape))[...] = values
-    _finish_group(folder, document.attributes)
+        files |= _new_array(f"{group}/{name}", dimensions, values, tuple(max(size, 1) for size in values.shape))
+    return files
 
 
 def _run_arrays(runs: Runs) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
@@ -83,24 +85,16 @@ def _run_arrays(runs: Runs) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
     return arrays | {"status": (("run",), np.array(["failed", "ok"], dtype=object)[runs.ok.astype(int)])}
 
 
-def write_runs(store: Path, root: Root, runs: Runs, first: int) -> None:
-    """Write the rows from `first` on. Whatever the root lists stays readable throughout."""
-    folder = store / "runs"
-    if "runs" not in root.groups:
-        _new_group(folder)
+def run_files(root: Root, runs: Runs, first: int) -> Files:
+    """What holds the rows from `first` on. Whatever the root lists stays readable while these are written."""
+    files = _metadata("runs", group_node({}))
     for name, (dimensions, values) in _run_arrays(runs).items():
-        if (metadata := root.nodes.get(f"runs/{name}")) is None:
-            shutil.rmtree(folder / name, ignore_errors=True)
-            _create(folder / name, dimensions, values, _chunks(values))[...] = values
-        elif dimensions[0] == "run" or list(values.shape) != metadata["shape"]:
-            grown = values.shape[1:] != tuple(metadata["shape"][1:])  # Then old rows may need new chunks.
-            metadata = metadata | {"shape": list(values.shape)}
-            array = _open(_DurableStore(folder / name), metadata).with_config({"write_empty_chunks": True})
-            # From a chunk's first row, so that zarr need not read the chunk to change it.
-            start = first - first % array.chunks[0] if dimensions[0] == "run" and not grown else 0
-            array[start:] = values[start:]
-            Root.write_node(folder / name, metadata)
-    _finish_group(folder, {})
+        node = f"runs/{name}"
+        if node not in root.nodes:
+            files |= _new_array(node, dimensions, values, _chunks(values))
+        elif dimensions[0] == "run" or list(values.shape) != root.nodes[node]["shape"]:
+            files |= _grown_array(node, root.nodes[node], values, first if dimensions[0] == "run" else 0)
+    return files
 
 
 def _chunks(values: NDArray[Any]) -> tuple[int, ...]:
@@ -110,7 +104,7 @@ def _chunks(values: NDArray[Any]) -> tuple[int, ...]:
     return int(np.clip(_CHUNK_VALUES // width, 1, _MOST_ROWS)), width
 
 
-def _open(store: LocalStore, metadata: dict[str, Any]) -> Any:
+def _open(store: LocalStore | MemoryStore, metadata: dict[str, Any]) -> Any:
     return zarr.Array.from_dict(StorePath(store), dict(metadata))
 
 

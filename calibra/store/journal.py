@@ -5,7 +5,7 @@ import struct
 import zlib
 from pathlib import Path
 
-from calibra.store.files import naming, sync_folder
+from calibra.store.files import naming, sync
 
 _MARK = b"\xca\x11\xb2\xa0"
 _HEADER = struct.Struct("<4sQI")
@@ -41,7 +41,7 @@ class Segment:
         self._path = store / "journal" / f"{number}.wal"
         self._file = self._path.open("xb", buffering=0)
         self._unsynced = False
-        sync_folder(store / "journal")
+        sync(store / "journal")
 
     def append(self, records: list[bytes]) -> None:
         """After an error the file may end in part of a record, and nothing more may be appended."""

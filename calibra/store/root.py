@@ -1,16 +1,16 @@
 """The store's root `zarr.json`. Replacing that one file commits everything that it lists."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from calibra.interfaces.values import InputError
-from calibra.store.files import replace_file, sync_folder
+from calibra.store.files import replace_files
 
 FORMAT = 1
-_FILE = "zarr.json"
+METADATA = "zarr.json"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Root:
     @classmethod
     def read(cls, store: Path) -> "Root":
         try:
-            root = json.loads((store / _FILE).read_bytes())
+            root = json.loads((store / METADATA).read_bytes())
             version = root["attributes"]["calibra_format"]
         except (FileNotFoundError, NotADirectoryError, ValueError, KeyError):
             found = "this is not a calibra store" if store.exists() else "there is no such store"
@@ -41,26 +41,20 @@ class Root:
             raise InputError(f"{store}: its format is {version}, and this calibra reads {FORMAT}. Upgrade calibra.")
         return cls(root["attributes"]["journal"], root["consolidated_metadata"]["metadata"])
 
-    def commit(self, store: Path, *, journal: int, written: Iterable[str] = (), without: Iterable[str] = ()) -> "Root":
-        """The root that also lists the groups just `written`, and no longer those `without`."""
+    def commit(self, store: Path, journal: int, files: Mapping[str, bytes] = {}, without: Iterable[str] = ()) -> "Root":
+        """The root that also lists the nodes among `files`, which are in place, and no longer the groups `without`."""
         # zarr's own consolidation takes two writes, and would list a half-written group.
-        stale = {*written, *without}
-        nodes = {path: node for path, node in self.nodes.items() if path.partition("/")[0] not in stale}
-        for group in written:
-            for file in (store / group / _FILE, *sorted((store / group).glob(f"*/{_FILE}"))):
-                nodes[file.parent.relative_to(store).as_posix()] = json.loads(file.read_bytes())
-        listing = {"kind": "inline", "must_understand": False, "metadata": nodes}
-        self.write_group(store, {"calibra_format": FORMAT, "journal": journal}, consolidated_metadata=listing)
+        dropped = set(without)
+        nodes = {path: node for path, node in self.nodes.items() if path.partition("/")[0] not in dropped}
+        for name, content in files.items():
+            if name.endswith(f"/{METADATA}"):
+                nodes[name.removesuffix(f"/{METADATA}")] = json.loads(content)
+        root = group_node({"calibra_format": FORMAT, "journal": journal})
+        root["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": nodes}
+        replace_files(store, {METADATA: json.dumps(root).encode()})
         return Root(journal, nodes)
 
-    @classmethod
-    def write_group(cls, folder: Path, attributes: dict[str, Any], consolidated_metadata: Any = None) -> None:
-        node = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-        cls.write_node(
-            folder, node | ({"consolidated_metadata": consolidated_metadata} if consolidated_metadata else {})
-        )
-        sync_folder(folder)
 
-    @staticmethod
-    def write_node(folder: Path, node: dict[str, Any]) -> None:
-        replace_file(folder / _FILE, json.dumps(node).encode())
+def group_node(attributes: dict[str, Any]) -> dict[str, Any]:
+    """A zarr group's metadata."""
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}

@@ -16,7 +16,7 @@ import numpy as np
 from calibra.interfaces.values import Array, InputError, State
 from calibra.store.contents import read_contents
 from calibra.store.document import Document
-from calibra.store.files import sync_folder
+from calibra.store.files import replace_files, sync
 from calibra.store.journal import Segment, segments
 from calibra.store.lock import HEARTBEAT, Lock
 from calibra.store.records import pack, unpack
@@ -37,7 +37,7 @@ def create(path: Path) -> None:
         (draft / "journal").mkdir(parents=True, exist_ok=True)
         Root(0, {}).commit(draft, journal=0)
         draft.replace(path.resolve())
-        sync_folder(path.resolve().parent)
+        sync(path.resolve().parent)
     except OSError as error:
         shutil.rmtree(draft, ignore_errors=True)
         if not path.exists():  # Otherwise another job was quicker, and its lock will say so.
@@ -201,27 +201,24 @@ class Store:
                 contents.first_unpublished, contents.unpublished_documents = None, set()
             finished.close()
             following.sync()
-        written = self._write_groups(runs, first, documents) if documents or first is not None else []
+        written = self._write_groups(runs, first, documents) if documents or first is not None else {}
         self._lock.beat()
-        self._root = self._root.commit(self.path, journal=following.number, written=written)
+        self._root = self._root.commit(self.path, following.number, written)
         for number, path in segments(self.path).items():
             if number < following.number:
                 path.unlink()
         self._last_published = time.monotonic()
 
-    def _write_groups(self, runs: Runs, first: int | None, documents: dict[str, Document | None]) -> list[str]:
+    def _write_groups(self, runs: Runs, first: int | None, documents: dict[str, Document | None]) -> dict[str, bytes]:
         from calibra.store import groups
 
-        if documents.keys() & self._root.groups:
-            self._root = self._root.commit(self.path, journal=self._root.journal, without=documents)
-        written = []
+        files = {} if first is None else groups.run_files(self._root, runs, first)
         for name, document in documents.items():
-            if document is None:
-                shutil.rmtree(self.path / name, ignore_errors=True)
-            else:
-                groups.write_document(self.path / name, document)
-                written.append(name)
-        if first is not None:
-            groups.write_runs(self.path, self._root, runs, first)
-            written.append("runs")
-        return written
+            files |= {} if document is None else groups.document_files(name, document)
+        self._lock.beat()
+        if documents.keys() & self._root.groups:
+            self._root = self._root.commit(self.path, self._root.journal, without=documents)
+        for name in documents:
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        replace_files(self.path, files)
+        return files
