@@ -1,0 +1,40 @@
+"""The posterior stage: find the modes, then sample an emulator that is checked, or the simulator itself."""
+
+from calibra.stages.controller import Controller
+from calibra.stages.posterior.answer import Answer, find_modes
+from calibra.stages.posterior.emulated import Campaign
+from calibra.stages.posterior.exact import sample
+from calibra.stages.posterior.result import record
+from calibra.store.document import Document
+from calibra.study.posterior import Posterior
+
+
+def _usual_runs(parameters: int) -> int:
+    return 400 + 100 * parameters
+
+
+def budget(settings: Posterior, parameters: int) -> int:
+    if settings.method == "exact":
+        return settings.max_evaluations or 2_000_000
+    if settings.method == "hierarchical":
+        design = 2 * (settings.regimes or 20 * parameters) * (settings.replicates or 5)
+        return settings.max_runs or _usual_runs(parameters) + design
+    return settings.max_runs or _usual_runs(parameters)
+
+
+def run(controller: Controller, settings: Posterior) -> Document:
+    d, exact = len(controller.space), settings.method == "exact"
+    controller.loss.check_noise(d)
+    most = budget(settings, d)
+    controller.begin(None if exact else most)
+    batch = controller.batch(settings.batch, most if exact else min(most, 20 * d + 40))
+    start = find_modes(controller, settings, min(most, _usual_runs(d)) // 2 if exact else most * 11 // 20, batch)
+    if not start.modes:
+        answer = Answer("the budget ended before any run gave a finite likelihood")
+    elif exact:
+        answer = sample(controller, start, most, batch)
+    else:
+        answer = Campaign(controller, settings, start, most, batch).run()
+    facts = {"method": settings.method, "runs": controller.spent + answer.unstored, "budget": most, "batch": batch}
+    facts["stopped"] = "converged" if answer.fault is None else "unverified"
+    return record(start.target, answer, facts, controller.rng("result"))
