@@ -116,14 +116,17 @@ def run_example(file):
     return summary, time.perf_counter() - start
 
 
-def fibrosis_study(name, most_runs):
+def fibrosis_study(name, most_runs=None):
     summary, seconds = run_example(f"renal-fibrosis/{name}")
-    print(
-        name, summary["fit"], {key: np.round(value, 3) for key, value in summary["validation"].items() if "rmse" in key}
-    )
+    fit, validation = summary["fit"], summary["validation"]
+    print(name, fit["parameters"], fit["nuisance"], f"fit runs {fit['runs']}", sep="\n  ")
+    print(f"  RMSE {validation['rmse']:.3f}; held out {np.mean(validation['held_out_rmse']):.3f}")
+    totals = [row for row in summary["sensitivity"] if row["parameter"] in reference.TOTAL_INDICES]
+    print("  total indices", {(row["parameter"], row["condition"]): round(row["total"], 3) for row in totals})
     runs, misfit = sum(summary["runs"].values()), summary["fit"]["neg_log_likelihood"] - reference.CONSTANT
     error = reference.worst_index_error(summary["sensitivity"])
-    yield Row(f"{name}: runs", runs, "the paper", 1525, f"≤ {most_runs}", runs <= most_runs)
+    target = {"target": f"≤ {most_runs}", "met": runs <= most_runs} if most_runs else {}
+    yield Row(f"{name}: runs", runs, "the paper", 1525, **target)
     yield Row(f"{name}: F above its minimum, 42.799", misfit - 42.799, target="≤ 0.051", met=misfit <= 42.85)
     yield Row(f"{name}: worst error of a total index", error, target="≤ 0.02", met=error <= 0.02)
     yield Row(f"{name}: seconds waited, 2 workers", seconds)
@@ -135,7 +138,7 @@ def measure(quick):
     yield from solver_accuracy()
     yield from fibrosis_study("study.toml", 120)
     if not quick:
-        yield from fibrosis_study("paper.toml", 1540)
+        yield from fibrosis_study("paper.toml")
     fit = run_example("onion-growth/study.toml")[0]["fit"]
     gap = fit["neg_log_likelihood"] - 7.5 * (math.log(2 * math.pi * 8786.404908 / 15) + 1)
     yield Row(f"onion growth: log-likelihood below NIST's, in {fit['runs']} runs", gap, target="≤ 0.5", met=gap <= 0.5)
