@@ -10,12 +10,11 @@ import numpy as np
 from calibra.report.recorded import Recorded
 from calibra.report.sections import Section
 from calibra.report.sections import runs as runs_section
+from calibra.report.sections.fit import scatter_about
 from calibra.store.contents import read_contents
 from calibra.store.document import Document
 from calibra.store.lock import is_locked
 from calibra.store.records import unpack
-
-_WITH_RESULTS = ("sensitivity", "fit", "posterior", "validation")
 
 
 class StoredStudy:
@@ -25,23 +24,23 @@ class StoredStudy:
         self.path = path
         _, contents = read_contents(path, values=values)
         self.runs = contents.table.view()
-        self.record = contents.documents.get("study", Document({"study": {}, "problem": None}))
+        self.record = contents.documents.get("study", Document({"study": {}, "questions": {}}))
         """The study, its observations, and the versions that last ran it."""
+        questions = self.record.attributes["questions"]
         self.results = {
             stage: document
-            for stage in ("sample", *_WITH_RESULTS)
-            if (document := contents.documents.get(stage))
-            and (stage == "sample" or document.attributes["problem"] == self.record.attributes["problem"])
+            for stage, question in questions.items()
+            if (document := contents.documents.get(stage)) and document.attributes["question"] == question
         }
-        """Each finished stage's document, unless the model or the data have changed since."""
-        study = self.record.attributes["study"]
-        self.unfinished = [s for s in ("sample", *_WITH_RESULTS) if study.get(s) is not None and s not in self.results]
+        """The document of each stage that has answered what the study now asks of it."""
+        self.unfinished = [stage for stage in questions if stage not in self.results]
         self.running = is_locked(path)
         unused = contents.checkpoints.get("unused")
         self.unused: int = unpack(unused)[2]["runs"] if unused else 0
 
     def _modules(self) -> list[tuple[str, Any]]:
-        return [(s, import_module(f"calibra.report.sections.{s}")) for s in _WITH_RESULTS if s in self.results]
+        stages = [stage for stage in self.results if stage != "sample"]  # Its result is its runs.
+        return [(stage, import_module(f"calibra.report.sections.{stage}")) for stage in stages]
 
     def summary(self) -> dict[str, Any]:
         """The results as JSON values."""
@@ -55,12 +54,16 @@ class StoredStudy:
     def sections(self) -> dict[str, Section]:
         """The results for people: "runs", then each finished stage."""
         runs = runs_section.describe(self.runs, self.unused)
-        if provenance := Recorded(self.record).provenance:
-            runs.sentences.insert(0, provenance)
+        recorded = Recorded(self.record)
+        if recorded.provenance:
+            runs.sentences.insert(0, recorded.provenance)
         if self.unfinished:
             remedy = "A job is working on it." if self.running else "Run the study again to go on."
             runs.cautions.append(f"Not finished: {', '.join(self.unfinished)}. {remedy}")
-        return {"runs": runs} | {stage: module.describe(self.results[stage]) for stage, module in self._modules()}
+        sections = {"runs": runs} | {stage: module.describe(self.results[stage]) for stage, module in self._modules()}
+        if "fit" in self.results and (scatter := scatter_about(self.results["fit"], recorded)) and scatter.too_wide:
+            sections["fit"].cautions.append(scatter.sentence)
+        return sections
 
 
 def json_ready(value: Any) -> Any:

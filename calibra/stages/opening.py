@@ -38,7 +38,7 @@ def _record(calibration: Calibration, source: Path | None) -> Document:
         "study": study.model_dump(mode="json", exclude={"data": {"table"}}),
         "about": (type(study.simulator).__doc__ or "").strip().partition("\n\n")[0],
         "fingerprint": calibration.fingerprint,
-        "problem": calibration.problem_digest,
+        "questions": {stage: calibration.question(stage) for stage in study.stages},
         "files": {file.name: file_fingerprint(file) for file in files if file},
         "versions": {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     }

@@ -11,9 +11,8 @@ from calibra.stages.ledger import Ledger
 from calibra.stages.pool import Readings
 from calibra.store.document import Document
 from calibra.store.table import IMPORTED
+from calibra.study.calibration import BUDGETS
 from calibra.study.model import Study
-
-_BUDGETS = {"runs", "max_runs", "max_evaluations"}
 
 
 def _module(stage: str) -> ModuleType:
@@ -24,16 +23,6 @@ def _module(stage: str) -> ModuleType:
 def budgets(study: Study) -> dict[str, int]:
     """The most runs that each stage may make, if screening holds nothing."""
     return {stage: _module(stage).budget(getattr(study, stage), len(study.space)) for stage in study.stages}
-
-
-def _task(ledger: Ledger, stage: str, held: dict[str, float]) -> str:
-    """A digest of the stage's settings and data. Runs made under the same task count against one budget."""
-    calibration = ledger.calibration
-    study = calibration.study
-    settings = getattr(study, stage).model_dump(mode="json", exclude=_BUDGETS, exclude_defaults=True)
-    emulator = study.model_dump(mode="json", include={"emulator"}, exclude_defaults=True)
-    basis = [calibration.model_digest] if stage == "sample" else [calibration.problem_digest, emulator]
-    return digest(json.dumps([stage, study.seed, basis, settings, held]))
 
 
 def _circumstances(ledger: Ledger, stage: str) -> str:
@@ -52,9 +41,10 @@ def run_stages(ledger: Ledger) -> None:
     ledger.reopen_timeouts()
     for stage in study.stages:
         settings = getattr(study, stage)
-        task = _task(ledger, stage, held)
+        question = ledger.calibration.question(stage)
+        task = digest(json.dumps([question, held]))  # Runs made under one task count against one budget.
         unbudgeted = f"{task} {_circumstances(ledger, stage)}"
-        revision = f"{unbudgeted} {settings.model_dump(mode='json', include=_BUDGETS)}"
+        revision = f"{unbudgeted} {settings.model_dump(mode='json', include=BUDGETS)}"
         stored = store.documents[stage].attributes if stage in store.documents else {}
         needs_no_budget = stored.get("stopped") == "converged" and stored["revision"].startswith(unbudgeted)
         if stored.get("revision") != revision and not needs_no_budget:
@@ -65,7 +55,7 @@ def run_stages(ledger: Ledger) -> None:
             controller = Controller(ledger, stage, task, revision, held)
             result = _module(stage).run(controller, settings)
             ledger.wait()
-            stamp = {"revision": revision, "problem": ledger.calibration.problem_digest, "held": controller.held}
+            stamp = {"revision": revision, "question": question, "held": controller.held}
             store.save_document(stage, Document(result.attributes | stamp, result.arrays))
             registry().manager.hook.calibra_stage_finished(stage=stage)
         held = store.documents[stage].attributes["held"]

@@ -1,5 +1,6 @@
 """A study with its data read and its likelihood bound: all that can be checked without a run."""
 
+import json
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,8 @@ from calibra.study.cells import Gap
 from calibra.study.model import Study
 from calibra.study.splits import hold_out
 from calibra.study.wiring import Wiring
+
+BUDGETS = {"runs", "max_runs", "max_evaluations"}
 
 
 class Calibration:
@@ -43,18 +46,27 @@ class Calibration:
         return self.study.simulator.fingerprint()
 
     @cached_property
-    def model_digest(self) -> str:
+    def _model_digest(self) -> str:
         """Changes with the simulator, the parameters or the conditions."""
         return digest(repr([self.fingerprint, self.study.parameters, self.study.conditions]))
 
     @cached_property
-    def problem_digest(self) -> str:
+    def _problem_digest(self) -> str:
         """Changes with the model, the data or the likelihood."""
         seen = self.observations
         data = None if seen is None else [seen.cell, seen.value, seen.sd, seen.group, seen.censored]
         likelihood = self.study.likelihood
-        parts = [self.model_digest, data, self.interpolate, type(likelihood).__name__, likelihood]
+        parts = [self._model_digest, data, self.interpolate, type(likelihood).__name__, likelihood]
         return digest(value_fingerprint(parts))
+
+    def question(self, stage: str) -> str:
+        """A digest of what a stage is asked: the model, the data, and its settings but for its budget."""
+        study = self.study
+        settings = getattr(study, stage).model_dump(mode="json", exclude=BUDGETS, exclude_defaults=True)
+        emulator = study.model_dump(mode="json", include={"emulator"}, exclude_defaults=True)
+        basis = [self._model_digest] if stage == "sample" else [self._problem_digest, emulator]
+        fit = self.question("fit") if stage == "validation" else None
+        return digest(json.dumps([stage, study.seed, basis, settings, fit]))
 
     def missing(self, gap: Gap) -> InputError:
         """The error for an observed cell that the simulator does not return."""

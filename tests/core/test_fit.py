@@ -40,6 +40,15 @@ def test_new_data_likelihood_or_bounds_repeat_no_run(tmp_path):
     assert result.summary()["execution"]["unused"] == 0
 
 
+def test_a_result_is_not_shown_for_a_question_that_it_did_not_answer(tmp_path):
+    assert "chance does not explain" in repr(run(tmp_path, data=LINE_DATA.replace("5.1", "7")))
+    with pytest.raises(calibra.StoppedError):
+        calibra.run(write_study(tmp_path, "[sample]\n[fit]"), workers=1, time_limit=0)
+    summary = calibra.open(tmp_path / "study.zarr").summary()
+    assert "fit" not in summary
+    assert summary["progress"]["unfinished"] == ["sample", "fit"]
+
+
 def test_the_budget_holds_across_restarts_and_can_be_raised(tmp_path):
     for budget in (0, 1, 4, 4, 7):
         summary = run(tmp_path, f'[fit]\noptimizer = "pisaa"\nmax_runs = {budget}').summary()

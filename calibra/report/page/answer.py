@@ -7,11 +7,10 @@ import numpy as np
 
 from calibra.report.recorded import Recorded, without_folders
 from calibra.report.sections import Section, counted, number
+from calibra.report.sections.fit import scatter_about
 from calibra.report.stored import StoredStudy
 
 _MOST_NAMED = 8
-_POOR_FIT = 3.0
-"""How many standard errors above 1 the mean squared residual, in stated sds, may lie."""
 
 
 @dataclass(frozen=True)
@@ -79,18 +78,8 @@ def _fit(stored: StoredStudy, found: Answer) -> None:
     if stored.record.attributes["study"].get("posterior") is None:
         found.limits.append("A best fit has no error bars. Add a [posterior] table to learn how sure it is.")
 
-    recorded = Recorded(stored.record)
-    scaled = (document["residual"] / recorded.stated_sd)[stored.record["censored"] == 0]
-    scaled = scaled[np.isfinite(scaled)]
-    if recorded.settings["likelihood"]["plugin"] == "gaussian" and (freedom := len(scaled) - len(values)) > 0:
-        ratio, variance = float(np.sum(scaled**2)) / freedom, 2 / (9 * freedom)
-        scatter = f"The data scatter about the fit {number(ratio**0.5, 2)} times as widely as their stated sd"
-        # The cube root of a chi-square is nearly normal.
-        if ratio ** (1 / 3) > 1 - variance + _POOR_FIT * variance**0.5:
-            remedy = "Check the model, the bounds and the sd."
-            found.cautions.append(("Best fit", f"{scatter}, which chance does not explain. {remedy}"))
-        else:
-            found.assurances.append(f"{scatter}, which is no sign of misfit.")
+    if scatter := scatter_about(document, Recorded(stored.record)):
+        found.assurances.extend([] if scatter.too_wide else [scatter.sentence])
     elif not is_verified(stored):
         found.limits.append("No test here says that the model suits the data. Look at the fit and its residuals.")
 

@@ -1,7 +1,10 @@
 """The best fit."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from calibra.report.recorded import Recorded
 from calibra.report.sections import Section, Table, counted, number
 from calibra.store.document import Document
 
@@ -15,6 +18,29 @@ _ENDINGS = {
 _MOST_OPTIMA = 5
 _INDISTINGUISHABLE = 2.0
 _LARGE_DISAGREEMENT = 4.0
+_POOR_FIT = 3.0
+"""How many standard errors above 1 the mean squared residual, in stated sds, may lie."""
+
+
+class Scatter(NamedTuple):
+    too_wide: bool
+    sentence: str
+
+
+def scatter_about(document: Document, recorded: Recorded) -> Scatter | None:
+    """The chi-square test of a fit, where the noise is Gaussian with a stated sd."""
+    if "residual" not in document or recorded.settings["likelihood"]["plugin"] != "gaussian":
+        return None
+    scaled = (document["residual"] / recorded.stated_sd)[recorded.document["censored"] == 0]
+    scaled = scaled[np.isfinite(scaled)]
+    if (freedom := len(scaled) - len(document.attributes["parameters"])) <= 0:
+        return None
+    ratio, variance = float(np.sum(scaled**2)) / freedom, 2 / (9 * freedom)
+    found = f"The data scatter about the fit {number(ratio**0.5, 2)} times as widely as their stated sd"
+    # The cube root of a chi-square is nearly normal.
+    if ratio ** (1 / 3) > 1 - variance + _POOR_FIT * variance**0.5:
+        return Scatter(True, f"{found}, which chance does not explain. Check the model, the bounds and the sd.")
+    return Scatter(False, f"{found}, which is no sign of misfit.")
 
 
 def summarise(document: Document) -> dict[str, Any]:
