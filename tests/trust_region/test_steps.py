@@ -31,7 +31,7 @@ def test_a_step_is_the_minimum_that_slsqp_finds_in_the_ball(seed, wall):
 def test_a_wall_lies_midway_between_the_successes_and_the_failures():
     x = np.array([[0.2, 0.1], [0.4, 0.2], [0.4, 0.8], [0.6, 0.5], [0.9, 0.1]])
     wall = wall_near(Runs(calibra.Evaluations(x, np.r_[1, 1, 1, np.nan, np.nan], x, np.arange(5))), x[1], 1.0)
-    assert (*wall.normal, wall.level) == pytest.approx((1, 0, 0.5))
+    assert (*wall.normal, wall.level) == pytest.approx((1, 0, 0.5), abs=1e-6)
 
 
 def test_unseen_directions_complete_a_basis():

@@ -8,7 +8,7 @@ from calibra import InputError, Optimizer, Problem, Search, SearchContext
 class TrustRegion(Optimizer):
     """Descends on an emulator of the outputs, then starts again elsewhere until the descents agree."""
 
-    tolerance: PositiveFloat = 0.002
+    tolerance: PositiveFloat = 0.001
     """A descent ends when it can gain less than this, in units of log-likelihood."""
     restarts: NonNegativeInt = 2
     """How many descents from other places must reach the same fit; more if it looks poor or has rivals. 0: none."""

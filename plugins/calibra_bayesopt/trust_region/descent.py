@@ -53,6 +53,8 @@ class Descent:
     surprise: float = _UNTESTED
     """How far the latest step's value was from the prediction."""
     probes: int = 0
+    """Probes since the value was `probed_from`."""
+    probed_from: float = _UNTESTED
     leaps: int = 0
     trials: list[Trial] = field(default_factory=list)
     recent: list[float] = field(default_factory=list)

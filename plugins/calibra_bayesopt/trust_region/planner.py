@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibra import Array
+from calibra import Array, Mask
 from calibra_bayesopt.trust_region.descent import FIRST_RADIUS, Descent, Kind, Trial
 from calibra_bayesopt.trust_region.runs import SAME, gaps, notches, runnable, unseen_directions
 from calibra_bayesopt.trust_region.step import Region, minimise, newton_point, round_off
@@ -22,6 +22,8 @@ class Ambition(NamedTuple):
 
     gain: float
     progress: float
+    rival: bool = True
+    """Whether the descent is near enough to the best fit to matter even if it ends on flat ground."""
 
 
 class Planner:
@@ -38,7 +40,7 @@ class Planner:
         return self._wanted - len(self._descent.trials)
 
     def plan(self, ambition: Ambition) -> None:
-        """Take the descent as far as the finished runs allow."""
+        """Ask for trials, or move the descent to a better run, or end it. It may also wait for runs under way."""
         descent = self._descent
         if descent.phase == "design":
             self._design()
@@ -54,7 +56,7 @@ class Planner:
         elif descent.progress <= max(ambition.progress, descent.noise) or descent.radius < _SMALLEST_RADIUS:
             descent.end("stalled")
         else:
-            self._advance(ambition.gain)
+            self._advance(ambition)
 
     def _take(self, x: Array, kind: Kind = "other", gain: float = 0.0, spacing: float = 0.0) -> bool:
         """Ask for x, unless a run within this spacing is finished or under way, or the batch is full."""
@@ -81,35 +83,34 @@ class Planner:
         if not descent.trials and (descent.value is not None or start_is_known):
             descent.phase = "descend"
 
-    def _fit(self) -> Surrogate:
+    def _aim(self, surrogate: Surrogate, precision: float) -> tuple[Region, Array]:
+        """The region, and a minimum in it that is new, or better than the centre, or else is the centre."""
+        descent, runs = self._descent, self._runs
+        while True:
+            region = Region(
+                descent.centre, descent.radius, wall_near(runs, descent.centre, max(4 * descent.radius, 0.3))
+            )
+            goal = minimise(surrogate, self._space, region, precision)
+            length = float(np.linalg.norm(goal - descent.centre))
+            row = runs.find(goal)
+            is_better = row is not None and runs.value[row] < descent.level
+            if length <= _SMALLEST_RADIUS or is_better or runs.gaps(goal[None])[0] > SAME:
+                return region, goal
+            descent.radius = min(descent.radius, length) / 2
+
+    def _advance(self, ambition: Ambition) -> None:
         descent = self._descent
         # A batch must not crowd out all the runs before it.
         count = self._known.neighbours + self._wanted - 1
         surrogate = Surrogate(self._known, descent.centre, descent.hyperparameters, count)
         descent.hyperparameters, descent.noise = surrogate.hyperparameters, surrogate.noise
-        return surrogate
-
-    def _aim(self, precision: float) -> tuple[Surrogate, Region, Array]:
-        """The surrogate, the region, and a minimum in it that is new, or else is the centre."""
-        descent, surrogate = self._descent, self._fit()
-        while True:
-            wall = wall_near(self._runs, descent.centre, max(4 * descent.radius, 0.3))
-            region = Region(descent.centre, descent.radius, wall)
-            goal = minimise(surrogate, self._space, region, precision)
-            length = float(np.linalg.norm(goal - descent.centre))
-            if self._hitch(goal, 0.3 * length):
-                surrogate = self._fit()
-            elif length > _SMALLEST_RADIUS and self._runs.gaps(goal[None])[0] <= SAME:
-                descent.radius = min(descent.radius, length) / 2
-            else:
-                return surrogate, region, goal
-
-    def _advance(self, enough: float) -> None:
-        descent = self._descent
-        surrogate, region, goal = self._aim(0.01 * enough)
-        enough = max(enough, surrogate.noise / 2)
+        region, goal = self._aim(surrogate, 0.01 * ambition.gain)
+        length = float(np.linalg.norm(goal - region.centre))
+        if self._hitch(goal, 0.3 * length):
+            return
+        enough = max(ambition.gain, surrogate.noise / 2)
         here, there = surrogate.value(np.array([region.centre, goal]))
-        gain, length = here - there, float(np.linalg.norm(goal - region.centre))
+        gain = here - there
         # On a gentle slope, a small region promises little only because it is small.
         growing = length > 0.9 * descent.radius and not descent.misses and gain > 0.01 * enough
         # The surrogate's word that nothing is left counts only once it has foretold a run.
@@ -121,15 +122,25 @@ class Planner:
                 return
             if descent.trials and self._room:
                 self._accompany(surrogate, region, goal)
-        if gain > 10 * enough and descent.trials and not descent.misses:
-            descent.probes = 0
         if not descent.trials:
             self._probe(surrogate, region, enough)
         if not descent.trials and region.wall is not None:
             self._leap(surrogate, here, enough)
         if not descent.trials:
-            cornered = ((descent.centre == 0) | (descent.centre == 1) | self._space.integer).all()
-            descent.end("arrived" if proven or descent.polished or cornered else "stalled")
+            # A slope or a shoulder that is gentle beside the way to the best fit ends a descent too.
+            level = gain < 0.1 * enough or length < 0.3 * descent.radius
+            is_minimum = proven and level and (ambition.rival or self._is_bowl(surrogate, enough))
+            descent.end("arrived" if descent.polished or is_minimum or not self._loose.any() else "stalled")
+
+    @property
+    def _loose(self) -> Mask:
+        """Which parameters can move a little either way."""
+        return np.asarray((self._descent.centre > 0) & (self._descent.centre < 1) & ~self._space.integer)
+
+    def _is_bowl(self, surrogate: Surrogate, rise: float) -> bool:
+        """Whether the value rises by this much over a move of 0.1 in any direction."""
+        matrix = np.nan_to_num(surrogate.quadratic(self._descent.centre)[2])[self._loose][:, self._loose]
+        return bool((np.linalg.eigvalsh(matrix) * 0.1**2 / 2 > rise).all())
 
     def _hitch(self, goal: Array, within: float) -> bool:
         """Move for free to a better run near the goal, such as one on an earlier descent's path."""
@@ -166,6 +177,8 @@ class Planner:
         """Run where the surrogate, which sees no gain, may be wrong."""
         descent, space, centre = self._descent, self._space, region.centre
         here, _, matrix = surrogate.quadratic(centre)
+        if descent.level < descent.probed_from - 3 * enough:
+            descent.probes, descent.probed_from = 0, descent.level
         allowed = 2 * len(centre) + 2 if descent.polished else 2
         if descent.probes >= allowed or not np.isfinite(matrix).all():
             return

@@ -159,7 +159,9 @@ class TrustRegionSearch(Search):
         return bool(len(x))
 
     def _plan(self, descent: Descent) -> None:
-        if descent.active:
+        centre = None
+        while descent.active and descent.centre is not centre:
+            centre = descent.centre
             self._advance(descent)
         if not descent.active and not descent.counted and descent.value is not None:
             self._count(descent)
@@ -211,7 +213,7 @@ class TrustRegionSearch(Search):
         misfit, poor = judge_fit(self._known, descent.centre)
         rough = max(tolerance, _ROUGH * misfit * poor)
         behind = descent.level - self._leader.level
-        return Ambition(max(rough, 0.01 * behind), max(10 * rough, 0.1 * behind))
+        return Ambition(max(rough, 0.01 * behind), max(10 * rough, 0.1 * behind), behind < 20 * self._unit)
 
     def _average(self) -> None:
         ended = not any(descent.active for descent in self._descents) and not len(self._busy)
