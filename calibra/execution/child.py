@@ -14,6 +14,7 @@ from typing import Any
 
 from calibra.execution.environment import SCRATCH, limit_threads
 from calibra.execution.messages import Block, Channel, Fault, Function, Run, Setup, Task, with_log
+from calibra.execution.watch import Watch, current_watch
 from calibra.interfaces.errors import InputError, StudyError
 
 _LONGEST_BUNDLE = 0.25
@@ -41,6 +42,7 @@ class _Server:
         self._channel = channel
         self._model: Any = None
         self._function = b""
+        self._watch = Watch(os.environ[SCRATCH])
 
     def serve(self) -> None:
         """Take a `Setup`, then lists of tasks, and reply to each task as it ends."""
@@ -95,10 +97,14 @@ class _Server:
     def _run_block(self, block: Block) -> Any:
         import cloudpickle
 
+        self._watch.fatal = block.fatal
+        watching = current_watch.set(self._watch)
         try:
             return cloudpickle.dumps(_load_function(self._function)(pickle.loads(block.payload)))
         except (Exception, SystemExit) as error:
             return _fault(error, "working on a block")
+        finally:
+            current_watch.reset(watching)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ class Block(NamedTuple):
 
     id: int
     payload: bytes
+    fatal: tuple[bytes, ...] = ()
+    """The simulator's calls that ended earlier attempts."""
 
 
 class Death(NamedTuple):

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from calibra.execution.environment import SCRATCH
+from calibra.execution.watch import current_watch
 from calibra.interfaces.errors import StudyError
 from calibra.interfaces.runs import SCALAR, SEEDS, TIME, Outcome
 from calibra.interfaces.simulator import RunContext, RunFailedError, Simulator
@@ -56,13 +57,24 @@ class Model:
 
     def run(self, values: ArrayLike, seed: int) -> Outcome:
         """Simulate at the free parameters' natural values. Errors but `StudyError` are part of the outcome."""
+        values = np.asarray(values, dtype=float)
+        if (watch := current_watch.get()) is None:
+            return self._run(values, seed)
+        if not watch.enter(b"%d " % seed + values.tobytes()):
+            return failure("crash", "It ended its process, or timed out.")
+        try:
+            return self._run(values, seed)
+        finally:
+            watch.leave()
+
+    def _run(self, values: Array, seed: int) -> Outcome:
         # For simulators that draw from the global generators, so that their runs can be repeated too.
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
         contexts: list[RunContext] = []
         started = time.perf_counter()
         try:
-            outcome = self._simulate(np.asarray(values, dtype=float), seed, contexts)
+            outcome = self._simulate(values, seed, contexts)
         except RunFailedError as error:
             outcome = failure(error.cause, str(error))
         except StudyError:

@@ -1,6 +1,5 @@
 """A worker: it keeps a child process, hands it tasks, and replaces it when it dies or hangs."""
 
-import math
 import os
 import signal
 import socket
@@ -14,11 +13,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from calibra.execution.environment import SCRATCH, child_environment
-from calibra.execution.messages import Channel, Death, Fault, Function, Order, Reply, Run, Setup, Task, with_log
+from calibra.execution.messages import Block, Channel, Death, Fault, Function, Order, Reply, Run, Setup, Task, with_log
 from calibra.execution.sweep import sweep
+from calibra.execution.watch import Watch
 from calibra.interfaces.exits import KILLED, explain_exit
 
 _LONGEST_GATHERING = 0.004
+_MOST_FATAL_CALLS = 100
 
 
 class _Child:
@@ -27,6 +28,7 @@ class _Child:
     def __init__(self) -> None:
         self.scratch = tempfile.mkdtemp(prefix="calibra-")
         self.log = (Path(self.scratch) / "log").open("a+b", buffering=0)
+        self.watch = Watch(self.scratch)
         ours, theirs = socket.socketpair()
         lifeline, self._lifeline = os.pipe()
         descriptors = theirs.fileno(), lifeline
@@ -135,21 +137,26 @@ class Worker:
                 child.process.wait(1)
             code = child.process.returncode
             replies += self._replace(child, *explain_exit("The process", -signal.SIGKILL if code is None else code))
-        elif child.ready and time.monotonic() - self._started > self._timeout:
-            replies += self._replace(child, "timeout", f"No result came within {self._timeout:g} s.")
+        elif child.ready and (limit := self._setup and self._setup.timeout) and self._elapsed(child) > limit:
+            replies += self._replace(child, "timeout", f"No result came within {limit:g} s.")
         return replies
 
-    @property
-    def _timeout(self) -> float:
-        """How long the task under way may take. A block holds many evaluations, and has no limit."""
-        limit = self._setup.timeout if self._setup and self._tasks and isinstance(self._tasks[0], Run) else None
-        return limit or math.inf
+    def _elapsed(self, child: _Child) -> float:
+        """How long the simulator has been at its present run, or its present call in a block."""
+        if self._tasks and isinstance(self._tasks[0], Run):
+            return time.monotonic() - self._started
+        return time.monotonic() - call[0] if self._tasks and (call := child.watch.read()) else 0.0
 
     def _replace(self, child: _Child, cause: str, message: str) -> list[Reply]:
-        """Put the loss of a child down to the task that it was on, and give the rest back."""
+        """Put the loss of a child down to the call or task that it was on, and give the other tasks back."""
         death, seconds = Death(cause, with_log(message, child.log.fileno())), time.monotonic() - self._started
-        unstarted = [task.id for task in self._tasks]
+        tasks, call = list(self._tasks), child.watch.read()
         self.close()
+        # A kill from outside may be the job's end, and says nothing of the call.
+        if call and cause != KILLED and isinstance(block := tasks[0], Block) and len(block.fatal) < _MOST_FATAL_CALLS:
+            self.take([block._replace(fatal=(*block.fatal, call[1])), *tasks[1:]])
+            return []
+        unstarted = [task.id for task in tasks]
         if not unstarted:
             return []
         if not child.ready and cause != KILLED:

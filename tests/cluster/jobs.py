@@ -39,12 +39,12 @@ def simulate(parameters):
 """
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.02):
     """The condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

@@ -1,0 +1,73 @@
+"""Killing a study at random moments, and checking after each kill that nothing was lost."""
+
+import time
+import warnings
+
+import xarray
+from cluster.jobs import LOGGED_MODEL, call_names, calls, start, stored, stored_runs, until
+from studies import write_study
+
+DATA = "output,time,value\n" + "".join(f"y,{t},{1 + 2 * t + error}\n" for t in range(4) for error in (-0.2, 0.1, 0.15))
+EVERY_STAGE = """
+[sample]
+runs = 20
+[sensitivity]
+runs = 40
+[fit]
+batch = 3
+max_runs = 50
+[posterior]
+batch = 3
+max_runs = 120
+[validation]
+splits = 3
+max_runs = 6
+"""
+
+
+def write_killable_study(folder, seconds):
+    return write_study(folder, EVERY_STAGE, model=LOGGED_MODEL.format(seconds=seconds), data=DATA)
+
+
+class Witness:
+    """Remembers what a store has held, and fails if any of it is lost, changed or run again."""
+
+    def __init__(self, study):
+        self.study, self.store = study, study.with_suffix(".zarr")
+        self._runs, self._calls = {}, 0
+
+    def check(self):
+        runs, made = stored_runs(self.store), calls(self.study)
+        assert self._runs.items() <= runs.items(), "a committed run was lost or changed"
+        assert call_names(self._runs).isdisjoint(made[self._calls :]), "a committed run was run again"
+        # Only those under way can be missing, and no test has more than three workers.
+        assert len(set(made[self._calls :]) - call_names(runs)) <= 3, "finished runs were not stored"
+        self._runs, self._calls = runs, len(made)
+        if self.store.exists():
+            with warnings.catch_warnings(action="error"):
+                tree = xarray.open_datatree(self.store, engine="zarr").load()
+            assert "runs" not in tree.children or set(tree["runs"]["run"].values.tolist()) <= runs.keys()
+
+    def stage(self):
+        """The stage that a job is at, or would go on with."""
+        done = contents.documents if (contents := stored(self.store)) else {}
+        stages = ("sample", "sensitivity", "fit", "posterior", "validation")
+        return next((stage for stage in stages if stage not in done), "closing")
+
+
+def kill_once(study, victim, *, after, delay, **how):
+    """Start a job and kill it `delay` seconds after it prints `after`. False if it finished first."""
+    with start(study, **how) as job:
+        until(lambda: after in job.err or job.process.poll() is not None)
+        deadline = time.monotonic() + delay
+        until(lambda: time.monotonic() > deadline or job.process.poll() is not None)
+        if job.process.poll() is None:
+            everyone = job.processes()
+            chosen = {"first": everyone[:1], "master": [job.rank(0)], "worker": [job.rank(1)]}.get(victim)
+            job.kill(everyone if chosen is None or None in chosen else chosen)
+        if job.wait() == 0:
+            return False
+        assert "Traceback" not in job.err and "another job" not in job.err, job.err
+        if victim != "everyone" and after:
+            assert job.leaves_nothing()
+        return True
