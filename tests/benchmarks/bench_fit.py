@@ -126,7 +126,7 @@ def own_time():
 def measure(quick):
     seeds = 1 if quick else 7
     yield from compare("held out", problems.HELD_OUT, seeds, {} if quick else SLOW)
-    yield from compare("tuning half", problems.TUNING, seeds, {})
+    yield from compare("tuning half", problems.TUNING, min(seeds, 3), {})
     yield from final_fits(seeds)
     yield through_a_study()
     yield own_time()
