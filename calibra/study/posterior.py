@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from calibra.interfaces.settings import Settings, refuse
+from calibra.interfaces.values import suggest
 from calibra.plugins.choice import OptimizerChoice
 
 _ONLY_FOR = {
@@ -29,6 +30,8 @@ class Discrepancy(Settings):
     def _expand(cls, given: Any) -> Any:
         if isinstance(given, bool):
             return {"additive": given}
+        if isinstance(given, str) and given not in cls.model_fields:
+            raise ValueError(f"there is no {given} discrepancy. {suggest(given, cls.model_fields)}")
         return {given: True} if isinstance(given, str) else given
 
 

@@ -28,13 +28,20 @@ def run(controller: Controller, settings: Posterior) -> Document:
     most = budget(settings, d)
     controller.begin(None if exact else most)
     batch = controller.batch(settings.batch, most if exact else min(most, 20 * d + 40))
-    start = find_modes(controller, settings, min(most, _usual_runs(d)) // 2 if exact else most * 11 // 20, batch)
+    # The search leaves enough for a first design and its check.
+    searching = min(most, _usual_runs(d)) // 2 if exact else max(min(most * 11 // 20, most - 3 * d - 18), most // 4)
+    start = find_modes(controller, settings, searching, batch)
     if not start.modes:
         answer = Answer("the budget ended before any run gave a finite likelihood")
     elif exact:
         answer = sample(controller, start, most, batch)
     else:
         answer = Campaign(controller, settings, start, most, batch).run()
-    facts = {"method": settings.method, "runs": controller.spent + answer.unstored, "budget": most, "batch": batch}
-    facts["stopped"] = "converged" if answer.fault is None else "unverified"
+    facts = {
+        "method": settings.method,
+        "runs": controller.spent + answer.unstored,
+        "budget": most,
+        "batch": batch,
+        "stopped": "converged" if answer.fault is None else "unverified",
+    }
     return record(start.target, answer, facts, controller.rng("result"))

@@ -30,6 +30,13 @@ class Start:
     searched: bool
     """Whether the budget let the search follow every lead."""
 
+    @property
+    def power(self) -> float:
+        """The power of the density at which its tails are explored."""
+        # Unknown noise gives the posterior heavy tails, which a low power would spread over the whole cube.
+        freedom = (self.target.d + 2) / len(self.target.loss.observations) if len(self.target.own) else 0
+        return float(np.clip(freedom, 0.4, 0.9))
+
 
 @dataclass(frozen=True, eq=False)
 class Answer:

@@ -38,7 +38,7 @@ class Check:
 def check(posterior: Emulated, z: Array, y: Array, weights: Array, draws: Array, rng: np.random.Generator) -> Check:
     """Judge real outputs y at z, whose `weights` make them a sample of the emulated posterior, as `draws` are."""
     target, limit = posterior.target, tolerance(posterior.target.d)
-    x, u, ran = target.snap(z), z[:, target.d :], np.isfinite(y).all(1)
+    x, u, ran = target.snap(z), z[:, target.d :], np.asarray(np.isfinite(y).all(1))
     owner, draw_owner = posterior.owner(x), posterior.owner(target.snap(draws))
     real, emulated, null = np.empty(len(z)), np.empty(len(z)), np.zeros((_NULL_DRAWS, len(z)))
     fault, dof = None, math.inf

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibra.interfaces.values import Array
-from calibra.stages.posterior.local import Local
+from calibra.stages.posterior.local import DOUBTFUL_MARGIN, Local
 from calibra.stages.posterior.modes import Mode, precisions, rounding
 from calibra.stages.posterior.sampler import Cloud
 
 NOISY = 0.05
 """Above this share of the variance, the simulator's noise has to be averaged and measured."""
-_DOUBTFUL_MARGIN = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +63,8 @@ class Survey:
         wanted = local.noise_share * (150 + 25 * local.target.d) if local.noise_share > NOISY else 0
         return max(int(wanted - central), self.missing_replicates() * 3 // 2, 0)
 
-    def is_enclosed(self) -> bool:
-        """Whether the posterior keeps clear of the edge of the runs, and of boundaries that are only roughly known."""
-        remoteness, margin = self.local.standing(self.local.target.snap(self.cloud.z))
-        return bool((remoteness > 0.75).mean() < 0.01 and (margin < _DOUBTFUL_MARGIN).mean() < 0.06)
-
     def is_ready(self, tolerance: float) -> bool:
-        if self.missing_runs() or not self.is_enclosed():
+        if self.missing_runs() or not self.local.encloses(self.local.target.snap(self.cloud.z)):
             return False
         return self.local.noise_share > NOISY or self.forecast() < tolerance
 
@@ -85,7 +79,7 @@ class Survey:
         worth = np.exp(0.3 * (log_density - log_density.max()))
         remoteness, margin = local.standing(x)
         worth[remoteness < 1e-9] = 0
-        doubtful = np.flatnonzero((margin < _DOUBTFUL_MARGIN) & (worth > 0))
+        doubtful = np.flatnonzero((margin < DOUBTFUL_MARGIN) & (worth > 0))
         share = min(5 * len(doubtful) / len(x), 0.6)
         picks = doubtful[np.argsort(margin[doubtful] / worth[doubtful])][: round(share * count)].tolist()
         weights = precisions(target, local.best, local.mode.u, local.scatter)
@@ -98,4 +92,4 @@ class Survey:
             gains = (model.predict(inputs).sd ** 2 @ weights + 1e-300) * worth
             new = [int(gains.argmax())]
             picks = picks + new
-        return x[picks]
+        return np.asarray(x[picks])

@@ -13,10 +13,11 @@ from calibra.stages.posterior.answer import PREDICTIONS, Answer, Start, groups, 
 from calibra.stages.posterior.check import WIDE_SHARE, Check, check, tolerance
 from calibra.stages.posterior.design import NOISY, Survey
 from calibra.stages.posterior.local import Emulated, Local, scores
-from calibra.stages.posterior.mixture import log_sum
+from calibra.stages.posterior.mixture import Mixture, log_sum
 from calibra.stages.posterior.modes import MOST_MODES, Mode, distinct, laplace
 from calibra.stages.posterior.sampler import Chains, NoDensityError, Sampler
 from calibra.stages.posterior.scatter import Groups
+from calibra.stages.posterior.target import Target
 from calibra.study.posterior import Posterior
 
 _CHAINS = 16
@@ -24,6 +25,17 @@ _MOST_EVALUATIONS = 4_000_000
 _SLIGHT = 10.0
 """A mode whose emulated log mass falls this far short is given up."""
 _USUAL_DRAWS = 5
+_MOST_ROUNDS = 100
+_UNSEARCHED = "the budget ended the search for other modes"
+
+
+def _widened(modes: list[Mode], z: Array, target: Target) -> list[Mode]:
+    """The modes, with guides that also cover where the chains went."""
+    owner, widened = np.argmin([mode.distance(target.snap(z)) for mode in modes], axis=0), []
+    for j, mode in enumerate(modes):
+        seen = [Mixture.fit(z[owner == j])] if (owner == j).sum() > 100 else []
+        widened.append(replace(mode, guide=Mixture.union([mode.guide, *seen], np.ones(1 + len(seen)))))
+    return widened
 
 
 class Campaign:
@@ -35,9 +47,7 @@ class Campaign:
         self._hierarchical = settings.method == "hierarchical"
         self._draws = settings.replicates or (_USUAL_DRAWS if self._hierarchical and controller.noisy else 1)
         self._strays = np.empty((0, start.target.d))
-        # Unknown noise gives the posterior heavy tails, which a low power would spread over the whole cube.
-        freedom = (start.target.d + 2) / len(controller.loss.observations) if len(start.target.own) else 0
-        self._power = float(np.clip(freedom, 0.5, 0.9))
+        self._power = start.power
 
     @property
     def _left(self) -> int:
@@ -63,7 +73,7 @@ class Campaign:
             allowed = tolerance(self._target.d) * (0.8 if since_check < 3 else 1.5 ** (since_check - 2))
             short = [self._missing_regimes(each.local, len(surveys)) for each in surveys]
             needy = [each for each, n in zip(surveys, short, strict=True) if n or not each.is_ready(allowed)]
-            if not last and (needy or not settled):
+            if not last and turn < _MOST_ROUNDS and (needy or not settled):
                 spare = self._left - size
                 usual = max(2 * self._target.d + 4, 0.25 * (self._controller.spent - first) / len(surveys))
                 plans = [self._design(each, usual, len(surveys), spare // len(needy), rng) for each in needy]
@@ -73,9 +83,12 @@ class Campaign:
             if self._left < size:
                 return answer
             answer, since_check = self._examine(surveys, size, turn, rng), 1
-            if answer.check is None or answer.check.fault is None or (self._left < size) or turn > 200:
+            if answer.chains is None or answer.fault in (None, unmixed(answer.chains), _UNSEARCHED):
+                return answer  # More runs near the modes would mend none of these.
+            if self._left < size or turn > _MOST_ROUNDS:
                 return answer
             self._controller.say(f"posterior: {answer.fault}; adding runs")
+            self._modes = _widened(self._modes, answer.chains.pick(2000, rng), self._target)
         raise AssertionError
 
     def _run(self, name: str, plans: list[Array], reserve: int) -> int:
@@ -113,8 +126,7 @@ class Campaign:
         for j, part in enumerate(parts):
             sampler = Sampler(partial(posterior.log_density, only=j), rng)
             try:
-                wide = sampler.anneal(part.mode.guide, self._power)
-                surveys.append(Survey(part, sampler.anneal(wide.mixture), wide, self._power))
+                surveys.append(Survey(part, *sampler.survey(part.mode.guide, self._power), self._power))
             except NoDensityError:
                 continue
         return [each for each in surveys if all(each.cloud.log_mass > o.cloud.log_mass - _SLIGHT for o in surveys)]
@@ -149,7 +161,10 @@ class Campaign:
             parts = [part.with_basis(self._draws, self._settings.components, rng) for part in parts]
             posterior = Emulated(self._target, parts)
             samplers = (Sampler(partial(posterior.log_density, only=j), rng) for j in range(len(parts)))
-            clouds = [sampler.anneal(cloud.mixture) for sampler, cloud in zip(samplers, clouds, strict=True)]
+            clouds = [
+                replace(each.anneal(cloud.mixture), tails=cloud.tails)
+                for each, cloud in zip(samplers, clouds, strict=True)
+            ]
         chains = Sampler(posterior.log_density, rng, _MOST_EVALUATIONS).chains(clouds, _CHAINS)
         found = self._check(posterior, surveys, chains, size, turn, rng)
         z = chains.pick(PREDICTIONS, rng)
@@ -159,11 +174,11 @@ class Campaign:
         fault = found.fault or unmixed(chains)
         if fault is None and any(each.missing_runs() > len(each.local.kept.y) for each in surveys):
             fault = "the runs are too few to average out the simulator's noise"
-        if fault is None and not all(each.is_enclosed() for each in surveys):
+        if fault is None and not all(part.encloses(self._target.snap(own)) for own, part in shares if len(own) > 40):
             fault = "the posterior reaches the edge of what the runs cover"
         if fault is None and not self._searched:
-            fault = "the budget ended the search for other modes"
-        return replace(Answer(fault, chains, posterior, predictions), check=found)
+            fault = _UNSEARCHED
+        return Answer(fault, chains, posterior, predictions, found)
 
     def _check(
         self, posterior: Emulated, surveys: list[Survey], chains: Chains, size: int, turn: int, rng: np.random.Generator

@@ -101,7 +101,7 @@ def sample(controller: Controller, start: Start, budget: int, batch: int) -> Ans
     try:
         for mode in start.modes[: 2 * MOST_MODES]:
             with suppress(NoDensityError):
-                clouds.append(sampler.anneal(mode.guide))
+                clouds.append(sampler.survey(mode.guide, start.power)[0])
         sampler.budget = sampler.spent + (most - sampler.spent) // 4
         with suppress(BudgetError, NoDensityError):
             clouds.append(sampler.anneal(_whole_cube(start, groups(controller))))

@@ -1,7 +1,7 @@
 """The simulator's side of Pratola and Chkrebtii's (2018) model: M regimes, K draws at each, m outputs, c components.
 
-Draw k at x is `centre + basis[k] @ v(x)` plus what truncation lost, and each weight in v is a Gaussian process
-with the correlation Π rho_j^(Δx_j²). The processes learn from the runs alone, never from the data.
+Draw k at x is `centre + basis[k] @ v(x)` plus what truncation lost, and each weight in v is a plane plus a
+Gaussian process with the correlation Π rho_j^(Δx_j²). The processes learn from the runs alone, never from the data.
 """
 
 import numpy as np
@@ -43,6 +43,12 @@ class Basis:
         _, strengths, axes = np.linalg.svd(root * weights[:, None], full_matrices=False)
         self._lost = root @ axes[strengths**2 > _NEGLIGIBLE].T
 
+        # Without a plane the weights would return, far from the regimes, to their mean, which fits the data well.
+        design = np.c_[np.ones(regimes), self._x]
+        self._plane = np.linalg.lstsq(design, v)[0] * (regimes > design.shape[1] + 2)
+        v = v - design @ self._plane
+        self._sizes = np.sqrt((v**2).mean(0)) + 1e-12
+        v = v / self._sizes
         some = rng.permutation(regimes)[:_MOST_FOR_CORRELATIONS]
         self._processes = [
             _Processes(self._x, v, logs, rng) for logs in _sample_correlations(self._x[some], v[some], rng)
@@ -52,16 +58,19 @@ class Basis:
         """(k, m) the mean over draws and over the processes' parameters."""
         squares = self._squares(x)
         v = np.mean([each.mean(each.correlations(squares)) for each in self._processes], axis=0)
-        return np.asarray(self._centre + v @ self._basis.mean(0).T)
+        return np.asarray(self._centre + self._weights(x, v) @ self._basis.mean(0).T)
 
     def respond(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """The mean (k, m) and covariance root (k, m, r) of a fresh draw, with the weights integrated out."""
         processes = self._processes[rng.integers(len(self._processes))]
         correlations = processes.correlations(self._squares(x))
         basis = self._basis[rng.integers(len(self._basis), size=len(x))]
-        mean = self._centre + (basis @ processes.mean(correlations)[..., None])[..., 0]
+        mean = self._centre + (basis @ self._weights(x, processes.mean(correlations))[..., None])[..., 0]
         lost = np.broadcast_to(self._lost, (len(x), *self._lost.shape))
-        return mean, np.concatenate([basis * processes.sd(correlations)[:, None], lost], axis=2)
+        return mean, np.concatenate([basis * (self._sizes * processes.sd(correlations))[:, None], lost], axis=2)
+
+    def _weights(self, x: Array, processes: Array) -> Array:
+        return np.asarray(self._plane[0] + (x - self._low) / self._span @ self._plane[1:] + self._sizes * processes)
 
     def _squares(self, x: Array) -> Array:
         return np.asarray((((x - self._low) / self._span)[:, None] - self._x) ** 2)

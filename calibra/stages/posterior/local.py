@@ -13,11 +13,14 @@ from calibra.stages.posterior.modes import Mode, precisions
 from calibra.stages.posterior.scatter import Groups, Scatter
 from calibra.stages.posterior.target import Target
 
+DOUBTFUL_MARGIN = 0.4
 _MOST_POINTS = 800
 _MOST_SINGLE_RUNS = 400
 _NEGLIGIBLE = 0.02
 """Noise whose variances sum to less than this share of one measurement's is left out of the likelihood."""
 _FEWEST_TO_CLASSIFY = 4
+_FARTHEST = 3.0
+"""The density goes on well past the runs' reach, so that mass out there draws runs instead of going unseen."""
 
 
 def scores(target: Target, runs: Groups, u: Array, scatter: Scatter | None) -> Array:
@@ -74,7 +77,8 @@ class Local:
             if not len(x):
                 return x
             z = np.hstack([x, np.tile(mode.u, (len(x), 1))])
-            return x[target.log_density(z, local.mean(x), local.root(x)) > score[near].max() - 5 * (d + 1)]
+            expected = target.log_density(z, local.mean(x), local.root(x))
+            return np.asarray(x[expected > score[near].max() - 5 * (d + 1)])
 
         poor, failed = surprising(np.delete(runs.x, np.union1d(rows, np.flatnonzero(good)), axis=0)), surprising(failed)
         if len(failed) < _FEWEST_TO_CLASSIFY:
@@ -137,9 +141,14 @@ class Local:
             margin = np.minimum(margin, self.classifier.mean(self.inputs(x))[:, 0])
         return run / self.mode.reach, margin
 
+    def encloses(self, x: Array) -> bool:
+        """Whether these draws keep clear of the edge of the runs, and of boundaries that are only roughly known."""
+        remoteness, margin = self.standing(x)
+        return bool((remoteness > 0.6).mean() < 0.01 and (margin < DOUBTFUL_MARGIN).mean() < 0.06)
+
     def trusts(self, x: Array) -> Mask:
         remoteness, margin = self.standing(x)
-        return (remoteness < 1) & (margin > 0)
+        return (remoteness < _FARTHEST) & (margin > 0)
 
 
 def _thinned(rows: Indices, white: Array) -> Indices:

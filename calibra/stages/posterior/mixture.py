@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from calibra.interfaces.values import Array, Mask
+from calibra.interfaces.values import Array, Indices, Mask
 
 _DOF = 7.0
 _MOST_COMPONENTS = 24
@@ -30,7 +30,8 @@ def inside(z: Array) -> Mask:
 def root_of(covariance: Array) -> Array:
     """A Cholesky factor, which exists even if the points behind the covariance were too few."""
     variances = np.diagonal(covariance, axis1=-2, axis2=-1)
-    return np.linalg.cholesky(covariance + (1e-10 * variances + 1e-26)[..., None] * np.eye(covariance.shape[-1]))
+    jitter = (1e-10 * variances + 1e-26)[..., None] * np.eye(covariance.shape[-1])
+    return np.asarray(np.linalg.cholesky(covariance + jitter), dtype=float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,8 @@ class Mixture:
         z = z[:: len(z) // _MOST_POINTS + 1]
         # Chains repeat their points, and a repeat is no evidence for a split.
         distinct = len(np.unique(z[:, 0])) / len(z)
-        waiting, groups = [np.arange(len(z))], []
+        waiting = [np.arange(len(z))]
+        groups: list[Indices] = []
         while waiting:
             rows = waiting.pop(0)
             side = _split(z[rows], distinct) if len(waiting) + len(groups) + 2 <= _MOST_COMPONENTS else None
@@ -96,17 +98,18 @@ class Mixture:
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[Array, float]:
         """Points of the mixture cut to the cube, and the share of its mass that lies there."""
-        kept, found, tried = [], 0, 0
+        kept: list[Array] = []
+        found = tried = 0
         while found < count:
             size = min(int(1.2 * (count - found) * (tried + 1) / (found + 1)) + 8, 100_000)
             part = np.searchsorted(np.cumsum(self.weights[:-1]), rng.random(size))
             spread = np.sqrt(_DOF / rng.chisquare(_DOF, size))
-            z = self.means[part] + spread[:, None] * self._noise(part, rng)
+            z: Array = self.means[part] + spread[:, None] * self._noise(part, rng)
             kept.append(z[inside(z)])
             found, tried = found + len(kept[-1]), tried + size
         return np.vstack(kept)[:count], found / tried
 
-    def _noise(self, part: Array, rng: np.random.Generator) -> Array:
+    def _noise(self, part: Indices, rng: np.random.Generator) -> Array:
         return np.asarray(np.einsum("kij,kj->ki", self.roots[part], rng.normal(size=(len(part), self.means.shape[1]))))
 
     def nudge(self, z: Array, steps: Array, rng: np.random.Generator) -> Array:

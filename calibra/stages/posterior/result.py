@@ -29,7 +29,7 @@ from typing import Any
 
 import numpy as np
 
-from calibra.interfaces.values import Array
+from calibra.interfaces.values import Array, Mask
 from calibra.stages.opening import cell_arrays
 from calibra.stages.posterior.answer import Answer
 from calibra.stages.posterior.mixture import separate
@@ -42,12 +42,14 @@ _QUANTILES = {"q025": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q975": 0.975
 _FINE = np.linspace(0, 1, 4001)
 _PRIOR_POINTS = 201
 _BINS = 40
+_UNINFORMED = 0.6
+"""A normal prior gives this share if the data no more than halve its sd."""
 
 Arrays = dict[str, tuple[tuple[str, ...], Any]]
 
 
 def record(target: Target, answer: Answer, facts: dict[str, Any], rng: np.random.Generator) -> Document:
-    attributes = facts | {"verified": answer.fault is None, "reason": answer.fault, "parameters": {}}
+    attributes: dict[str, Any] = facts | {"verified": answer.fault is None, "reason": answer.fault, "parameters": {}}
     attributes |= {"unconstrained": [], "modes": [], "intervals": {}, "check": None, "outside": None}
     if (chains := answer.chains) is None:
         return Document(attributes)
@@ -78,7 +80,11 @@ def record(target: Target, answer: Answer, facts: dict[str, Any], rng: np.random
         arrays["profile_grid"] = dimensions, target.space.decode(profiles.grid.T).T
         arrays["profile_rise"] = dimensions, profiles.rise
     shares = _prior_shares(z, densities)
-    attributes["unconstrained"] = [name for j, name in enumerate(target.space.names) if shares[j] > 0.5]
+    limits = {name: {ends["low_limit"], ends["high_limit"]} for name, ends in attributes["intervals"].items()}
+    flat = [name for name, both in limits.items() if both == {"bound"} and len(attributes["modes"]) == 1]
+    attributes["unconstrained"] = [
+        name for j, name in enumerate(target.space.names) if shares[j] > _UNINFORMED or name in flat
+    ]
     if (check := answer.check) is not None:
         figures = {"error": min(check.error, 1e9), "tolerance": check.tolerance, "passed": check.fault is None}
         attributes["check"] = {"runs": len(check.real), **figures}
@@ -109,11 +115,11 @@ def _prior_densities(target: Target) -> Array:
     return np.asarray(densities / np.trapezoid(densities, _FINE, axis=0))
 
 
-def _priors(target: Target, z: Array, densities: Array, log: Array) -> Arrays:
+def _priors(target: Target, z: Array, densities: Array, log: Mask) -> Arrays:
     """The bounds of a noise parameter are so wide that only the part about its draws is kept."""
     low, high, own = z.min(0), z.max(0), np.arange(target.size) >= target.d
     ends = np.clip(np.where(own, [2 * low - high, 2 * high - low], [[0], [1]]), 0, 1)
-    grid = np.linspace(*ends, _PRIOR_POINTS)
+    grid = np.linspace(ends[0], ends[1], _PRIOR_POINTS)
     bounds = target.decode(np.outer([0.0, 1.0], np.ones(target.size)))
     widths = np.ptp(np.log(bounds, out=bounds, where=log), axis=0)
     widths += np.append(target.space.integer, target.own.integer) & ~log

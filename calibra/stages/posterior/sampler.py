@@ -17,6 +17,7 @@ Density = Callable[[Array, np.random.Generator], Array]
 """(k, D) points of the cube to (k,) log densities, up to a constant."""
 
 _MOST_STAGES = 200
+_MOST_SETTLING = 10
 _MOST_TRIES = 32
 _MOST_KEPT = 2000
 
@@ -99,6 +100,8 @@ class Cloud:
     mixture: Mixture
     log_mass: float = 0.0
     """The log of that power's integral."""
+    tails: Mixture | None = None
+    """A mixture fitted to a lower power, which reaches farther along every ridge."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +152,7 @@ class Sampler:
         self.spent += count
         if not np.isfinite(values).any():
             raise NoDensityError
-        kernel, reached, log_mass, recent = Kernel(base, base=base), 0.0, math.log(share), z[:0]
+        kernel, reached, log_mass, recent = Kernel(base, base=base), 0.0, math.log(share), z[:, None]
         for stage in range(_MOST_STAGES):
             ratios = power * values - base.log_density(z)
             rise = _rise(ratios, 1 - reached) if stage + 1 < _MOST_STAGES else 1 - reached
@@ -173,7 +176,23 @@ class Sampler:
                     break
             if reached == 1:
                 break
-        return Cloud(z, values, Mixture.fit(recent.reshape(-1, z.shape[1])), log_mass)
+        return self._settle(kernel, recent, values, log_mass)
+
+    def survey(self, base: Mixture, power: float) -> tuple[Cloud, Cloud]:
+        """Clouds of the density, and of a power below 1."""
+        wide = self.anneal(base, power)
+        return replace(self.anneal(wide.mixture), tails=wide.mixture), wide
+
+    def _settle(self, kernel: Kernel, recent: Array, values: Array, log_mass: float) -> Cloud:
+        """Walk on while the cloud still spreads: no weight reveals a ridge that leads out of a narrow base."""
+        for _ in range(_MOST_SETTLING):
+            before = recent.reshape(-1, recent.shape[2])
+            kernel = replace(kernel, mixture=Mixture.fit(before))
+            trail = self._walk(kernel, recent[:, -1], values, 4)
+            recent, values, kernel = trail["z"][:, 2:], trail["value"][:, -1], replace(kernel.tuned(trail), tries=1)
+            if (recent.std((0, 1)) < 1.08 * before.std(0)).all():
+                break
+        return Cloud(recent[:, -1], values, Mixture.fit(recent.reshape(-1, recent.shape[2])), log_mass)
 
     def chains(self, clouds: list[Cloud], count: int, *, overlapping: bool = False) -> Chains:
         """Chains from these clouds, run until they converge or the budget ends.
@@ -183,17 +202,17 @@ class Sampler:
         """
         masses = np.array([0.0 if overlapping else cloud.log_mass for cloud in clouds])
         shares = np.exp(masses - log_sum(masses)) + 0.05 / len(clouds)
-        guide = Mixture.union([cloud.mixture for cloud in clouds], shares)
+        guide = Mixture.union([cloud.tails or cloud.mixture for cloud in clouds], shares)
         sizes = np.ceil(shares * max(len(clouds[0].z), count)).astype(int)
         rows = [self.rng.integers(len(cloud.z), size=size) for cloud, size in zip(clouds, sizes, strict=True)]
         z = np.vstack([cloud.z[each] for cloud, each in zip(clouds, rows, strict=True)])
         values = np.concatenate([cloud.log_density[each] for cloud, each in zip(clouds, rows, strict=True)])
-        kernel = Kernel(guide)
+        kernel = Kernel(Mixture.union([*(cloud.mixture for cloud in clouds), guide], np.append(shares, 0.3)))
 
         def refitted(kernel: Kernel, z: Array) -> Kernel:
-            # The guide keeps in reach a mode that the walkers have left.
+            # The guide keeps in reach the tails, and a mode that the walkers have left.
             fitted = Mixture.fit(z.reshape(-1, z.shape[-1]))
-            return replace(kernel, mixture=Mixture.union([fitted, guide], np.array([0.9, 0.1])))
+            return replace(kernel, mixture=Mixture.union([fitted, guide], np.array([0.7, 0.3])))
 
         for _ in range(3):
             trail = self._walk(kernel, z, values, 4)

@@ -105,11 +105,13 @@ class Scout:
         controller, d = self._controller, len(self._space)
         # In many dimensions an affordable design is too sparse to reveal anything.
         fill(controller, min(24 if d <= 5 else 12, self._left // 4))
-        if len(self._ranked()[0]):
+        if repeated := len(self._ranked()[0]):
             self._quiet = self._is_quiet("first repeat", 1, 1e-3)
         fit = controller.result("fit")
         searched = fit is not None and fit.attributes["stopped"] == "converged"
-        found = self._search("search", self._descent if searched else optimizer, self._left * 4 // 5, None)
+        # A model that cannot fit the data would otherwise have the optimizer restart for as long as it may.
+        most = min(self._left * 4 // 5, 60 + 40 * d)
+        found = self._search("search", self._descent if searched else optimizer, most, None)
         if not len(self._ranked()[0]):
             if len(controller.pool()) < _FEWEST_TO_GIVE_UP:
                 return
@@ -118,7 +120,7 @@ class Scout:
                 "start. Try `calibra simulate`, and check the bounds and the data."
             )
         # These repeats are also the first measure of the noise's covariance.
-        if not self._is_quiet("repeats", 3 if controller.noisy else 1, 0) and self._quiet:
+        if not self._is_quiet("repeats", 3 if controller.noisy else int(not repeated), 0) and self._quiet:
             self._quiet = False
             found = self._search("search again", self._descent, self._left // 2, None)
         earlier = [each["parameters"] for each in fit.attributes.get("optima", [])] if fit else []
@@ -169,10 +171,10 @@ class Scout:
         x, changes = ranked.x[rows], ranked.y[rows] - ranked.y[0]
         far = _gaps(x, self.optima) > 0.15
         if not far.any():
-            return x[:0]
+            return followed[:0]
         usual = np.median(np.abs(changes[far]), axis=0)
         if not usual.any():
-            return x[:0]
+            return followed[:0]
         context = FitContext(noisy=self._controller.noisy, quick=True)
         model = self._controller.study.emulator.fit(x, np.arcsinh(changes[:, usual > 0] / usual[usual > 0]), context)
 

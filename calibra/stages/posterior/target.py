@@ -70,11 +70,11 @@ class Target:
             directions = np.concatenate(blocks, axis=2)
             pull = self.loss.slope(y, nuisance)[0][:, None] @ directions
             curvature = self.loss.curvature(y, nuisance, directions)
-            sound = np.isfinite(curvature).all((1, 2))
+            sound = np.asarray(np.isfinite(curvature).all((1, 2)))
             precision = np.where(sound[:, None, None], curvature, 0)
             rank = np.arange(precision.shape[1])
             precision[:, rank, rank] = precision[:, rank, rank] * (1 + 1e-13) + 1
-            e = -np.linalg.solve(precision, pull.swapaxes(1, 2))
+            e = -np.asarray(np.linalg.solve(precision, pull.swapaxes(1, 2)), dtype=float)
             # Subtracting the gain from the loss at e = 0 would lose every digit where the noise is small.
             moved = y + (directions @ e)[..., 0]
             cost = ((e**2).sum((1, 2)) + np.linalg.slogdet(precision)[1]) / 2

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+import calibra
+from calibra.stages.posterior.diagnostics import converged, diagnose
+from calibra.stages.posterior.discrepancy import DiscrepancyModel
+from calibra.stages.posterior.hierarchical import Basis
+from calibra.stages.posterior.mixture import Mixture, separate
+from calibra.stages.posterior.sampler import Kernel, NoDensityError, Sampler, walk
+from calibra.stages.posterior.scatter import Groups, Scatter
+from calibra.stages.posterior.scouting import mirror_images
+from calibra.stages.posterior.target import Target
+from calibra.study.posterior import Discrepancy
+from calibra_likelihoods import Gaussian
+
+quick = settings(max_examples=15, deadline=None, derandomize=True)
+
+
+def loss_of(values, sd, scale="linear"):
+    count = len(values)
+    cells = tuple(calibra.Cell("y", time=float(t)) for t in range(count))
+    rest = (None,) * count, np.zeros(count, np.intp), np.arange(count)
+    return Gaussian(scale=scale).bind(calibra.Observations(cells, np.array(values), np.full(count, sd), *rest))
+
+
+def broad(size):
+    return Mixture.single(np.full(size, 0.5), 0.1 * np.eye(size))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("memory", [0.0, 0.9])
+def test_diagnostics_agree_with_arviz(memory):
+    import arviz
+
+    draws = np.random.default_rng(0).normal(size=(4, 1000)) + 0.03 * np.arange(4)[:, None]
+    for step in range(1, 1000):
+        draws[:, step] += memory * draws[:, step - 1]
+    ess, r_hat = diagnose(np.exp(draws)[..., None])
+    assert ess[0] == pytest.approx(float(arviz.ess(np.exp(draws))), rel=0.03)
+    assert r_hat[0] == pytest.approx(float(arviz.rhat(np.exp(draws))), abs=1e-3)
+
+
+def test_chains_that_never_move_do_not_pass():
+    assert not converged(*diagnose(np.ones((8, 2000, 1))))
+    assert not converged(*diagnose(np.arange(8.0)[:, None, None] * np.ones((8, 2000, 1))))
+
+
+@quick
+@given(st.integers(1, 5), st.integers(0, 1000))
+def test_the_mixture_density_is_that_of_student_t(size, seed):
+    rng = np.random.default_rng(seed)
+    root, mean, z = rng.normal(size=(size, size + 2)), rng.random(size), rng.random((5, size))
+    expected = stats.multivariate_t(mean, root @ root.T, df=7).logpdf(z)
+    np.testing.assert_allclose(Mixture.single(mean, root @ root.T).log_density(z), expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("tries", [1, 6])
+def test_a_sweep_keeps_the_density_however_poor_the_proposal(tries):
+    rng, truth = np.random.default_rng(1), stats.beta(2, 5)
+    poor = Mixture(np.array([0.7, 0.3]), np.array([[0.8], [0.1]]), np.array([[[0.2]], [[0.05]]]))
+    z = truth.rvs((20_000, 1), random_state=rng)
+    trail = walk(lambda z, _: truth.logpdf(z[:, 0]), Kernel(poor, tries=tries), z, truth.logpdf(z[:, 0]), 6, seed=2)
+    assert trail["nudged"].mean() > 0.2 and trail["jumped"].mean() > 0.1
+    assert stats.kstest(trail["z"][:, -1, 0], truth.cdf).pvalue > 0.01
+
+
+def test_annealing_finds_the_mass_and_chains_weigh_unequal_modes():
+    narrow, wide = stats.multivariate_normal([0.2] * 3, 1e-4), stats.multivariate_normal([0.7] * 3, 25e-4)
+
+    def density(z, _):
+        return np.atleast_1d(np.logaddexp(np.log(3) + narrow.logpdf(z), wide.logpdf(z)))
+
+    sampler = Sampler(density, np.random.default_rng(3))
+    clouds = [sampler.anneal(Mixture.single(mode.mean, 9 * mode.cov)) for mode in (narrow, wide)]
+    assert np.exp(clouds[0].log_mass) == pytest.approx(3, rel=0.35)
+    chains = sampler.chains(clouds, 8, overlapping=True)
+    assert chains.converged
+    assert (chains.z[..., 0] < 0.4).mean() == pytest.approx(0.75, abs=0.04)
+    assert len(separate(chains.z.reshape(-1, 3), 3)) == 2
+
+
+def test_a_density_that_is_zero_everywhere_is_an_error():
+    with pytest.raises(NoDensityError):
+        Sampler(lambda z, _: np.full(len(z), -np.inf), np.random.default_rng(0)).anneal(broad(2))
+
+
+@quick
+@given(st.integers(1, 6), st.integers(1, 8), st.sampled_from([1e-4, 0.1, 10]), st.integers(0, 1000))
+def test_noise_in_the_outputs_is_integrated_exactly_for_normal_errors(count, rank, sd, seed):
+    rng = np.random.default_rng(seed)
+    data, y, root = rng.normal(size=count), rng.normal(size=count), rng.normal(size=(count, rank))
+    found = Target(calibra.Space.cube(1), loss_of(data, sd)).log_likelihood(y[None], np.empty((1, 0)), root[None])
+    covariance = root @ root.T + sd**2 * np.eye(count)
+    squares = (data - y) @ np.linalg.solve(covariance, data - y)
+    assert found[0] == pytest.approx(-(squares + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2, rel=1e-4)
+
+
+def test_discrepancy_gives_the_dense_covariance():
+    data, y = np.array([1.0, 2.2, 2.9, 4.4, 4.8]), np.arange(1.0, 6)
+    loss = loss_of(data, 0.1)
+    model = DiscrepancyModel(Discrepancy(additive=0.5, multiplicative=0.3), loss, y)
+    target, times = Target(calibra.Space.cube(1), loss, model), np.linspace(0, 1, 5)
+    covariance = 0.49 * np.exp(-0.5 * ((times[:, None] - times) / 2) ** 2) + 0.09 * np.outer(y, y) + 0.01 * np.eye(5)
+    found = target.log_likelihood(y[None], target.own.encode(np.array([[0.7, 2.0]])))
+    assert found[0] == pytest.approx(stats.multivariate_normal(y, covariance).logpdf(data), abs=1e-3)
+
+
+def test_a_factor_on_a_log_scale_is_a_shift():
+    loss = loss_of([1.0, 100.0], 0.1, "log")
+    model = DiscrepancyModel(Discrepancy(multiplicative=0.3), loss, np.log([1.0, 100.0]))
+    np.testing.assert_allclose(model.directions(np.log([[1.0, 100.0]]), np.empty((1, 0)))[0], 0.3)
+
+
+def test_repeats_give_the_covariance_and_growth_of_the_noise():
+    rng = np.random.default_rng(4)
+    x = np.repeat(rng.random((400, 2)), 3, axis=0)
+    scatter = Scatter.of(Groups.of(x, 5 * x[:, 1:] + np.exp(x[:, :1]) * rng.normal(size=(1200, 4)).cumsum(1)))
+    assert scatter.slope == pytest.approx([1, 0], abs=0.2)
+    root = scatter.at(np.array([[0.5, 0.5]]))[0]
+    np.testing.assert_allclose(root @ root.T, np.e * np.minimum.outer(np.arange(1, 5), np.arange(1, 5)), rtol=0.2)
+
+
+def test_the_hierarchical_model_puts_back_the_variance_that_truncation_loses():
+    rng, slopes = np.random.default_rng(5), np.arange(1.0, 5)
+    x = rng.random((20, 1))
+    basis = Basis(x, (x * slopes)[:, None] + 0.5 * rng.normal(size=(20, 50, 4)), np.full(4, 5.0), None, rng)
+    mean, root = basis.respond(np.full((2000, 1), 0.4), rng)
+    assert basis.components == 2
+    np.testing.assert_allclose(mean.mean(0), 0.4 * slopes, atol=0.06)
+    np.testing.assert_allclose(mean.var(0) + (root**2).sum(2).mean(0), 0.25, rtol=0.15)
+
+
+def test_mirror_images_swap_labels_together():
+    bounds = {"a1": (0, 5), "k1": (0, 1), "a2": (0, 5), "k2": (0, 1), "shift": (-3, 3)}
+    space = calibra.Space({name: calibra.Parameter(bounds=each) for name, each in bounds.items()})
+    images = space.decode(mirror_images(space, space.encode(np.array([1, 0.2, 4, 0.9, 2]))))
+    np.testing.assert_allclose(images, [[4, 0.9, 1, 0.2, 2], [1, 0.2, 4, 0.9, -2]])
