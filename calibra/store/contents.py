@@ -69,14 +69,14 @@ def _read_at(store: Path, root: Root, *, values: bool) -> Contents | None:
     """None if a commit came between. It may replace documents and remove journal files, but only adds to the runs."""
     runs, documents = Runs.without_values(np.empty(0, FACTS)), {}
     if root.groups:
-        from calibra.store import groups
+        from calibra.store import published
 
-        documents = {name: groups.read_document(store, root, name) for name in root.groups if name != "runs"}
+        documents = {name: published.read_document(store, root, name) for name in root.groups if name != "runs"}
     journal = {path: read_segment(path) for number, path in segments(store).items() if number >= root.journal}
     if not _is_current(store, root):
         return None
     if "runs" in root.groups:
-        runs = groups.read_runs(store, root, values=values)
+        runs = published.read_runs(store, root, values=values)
     contents = Contents(RunTable(runs), documents)
     for path, (records, damaged) in journal.items():
         contents.damaged += [path] * damaged

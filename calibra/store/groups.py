@@ -1,17 +1,16 @@
-"""The store's zarr groups: `runs`, and one for each document. None counts until the root lists it.
+"""The files of the store's zarr groups: `runs`, and one for each document. None counts until the root lists it.
 
 zarr writes them to memory: on disk it would rename a file into place before that is safe from a power cut.
 """
 
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
 from zarr.codecs import ZstdCodec
-from zarr.storage import LocalStore, MemoryStore, StorePath
+from zarr.storage import MemoryStore, StorePath
 
 from calibra.interfaces.runs import Label
 from calibra.store.document import Document
@@ -47,7 +46,8 @@ def _grown_array(node: str, metadata: dict[str, Any], values: NDArray[Any], firs
     first *= list(values.shape[1:]) == metadata["shape"][1:]
     metadata = metadata | {"shape": list(values.shape)}
     written: dict[str, Any] = {}
-    array = _open(MemoryStore(written), metadata).with_config({"write_empty_chunks": True})
+    array = zarr.Array.from_dict(StorePath(MemoryStore(written)), dict(metadata))
+    array = array.with_config({"write_empty_chunks": True})
     start = first - first % array.chunks[0]
     array[start:] = values[start:]
     files = {f"{node}/{key}": content.to_bytes() for key, content in written.items()}
@@ -102,51 +102,3 @@ def _chunks(values: NDArray[Any]) -> tuple[int, ...]:
         return (_MOST_FACTS,)
     width = max(values.shape[1], 32)
     return int(np.clip(_CHUNK_VALUES // width, 1, _MOST_ROWS)), width
-
-
-def _open(store: LocalStore | MemoryStore, metadata: dict[str, Any]) -> Any:
-    return zarr.Array.from_dict(StorePath(store), dict(metadata))
-
-
-def _read(store: Path, root: Root, node: str) -> NDArray[Any]:
-    """An array in the shape that the root records, which is the one that was committed."""
-    array = _open(LocalStore(store / node, read_only=True), root.nodes[node])
-    # zarr would read a missing chunk as fill values, without a word.
-    for index in np.ndindex(array.cdata_shape if array.size else (0,)):
-        (store / node / array.metadata.encode_chunk_key(index)).stat()
-    return np.asarray(array[...])
-
-
-def read_document(store: Path, root: Root, name: str) -> Document:
-    arrays = {}
-    for array in root.arrays(name):
-        values = _read(store, root, f"{name}/{array}")
-        dimensions = tuple(root.nodes[f"{name}/{array}"].get("dimension_names") or ())
-        text = values.dtype.kind in "OT"
-        arrays[array] = dimensions, np.array(values.tolist(), dtype=str).reshape(values.shape) if text else values
-    return Document(root.nodes[name]["attributes"], arrays)
-
-
-def read_runs(store: Path, root: Root, *, values: bool) -> Runs:
-    """The published runs; without `values`, only their facts."""
-
-    def read(name: str, otherwise: NDArray[Any]) -> NDArray[Any]:
-        return _read(store, root, f"runs/{name}") if f"runs/{name}" in root.nodes else otherwise
-
-    def labels(axis: str, fields: tuple[str, ...]) -> tuple[Label, ...]:
-        return tuple(map(Label, *(read(f"{axis}_{field}", np.empty(0)).tolist() for field in fields)))
-
-    facts = np.empty(root.nodes["runs/run"]["shape"], FACTS)
-    for name in FACTS.names or ():
-        facts[name] = _read(store, root, f"runs/{name}")
-    bare = Runs.without_values(facts)
-    if not values:
-        return bare
-    return Runs(
-        facts,
-        labels("input", ("condition", "name")),
-        read("inputs", bare.inputs),
-        labels("output", Label._fields),
-        read("outputs", bare.outputs),
-        read("returned", bare.returned),
-    )

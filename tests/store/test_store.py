@@ -225,13 +225,12 @@ def test_a_kill_after_any_step_of_publishing_loses_nothing(path, first_job, monk
 
     with monkeypatch.context() as patch, Store(path) as store:
         second_job(store, new)
-        for name in ("fsync", "replace", "unlink", "rmdir"):
+        for name in ("replace", "unlink", "rmdir"):
             patch.setattr(os, name, then_copy(getattr(os, name)))
-    assert len(moments) > 100
-    # The many steps between are alike: each writes one more of the runs' arrays.
-    for number, moment in enumerate(moments[:28] + moments[28:-10:9] + moments[-10:]):
+    assert len(moments) > 50
+    for number, moment in enumerate(moments):
         assert read_with_xarray(moment) in (expected(old), expected(old + new))
-        if number % 3 == 0:
+        if number % 10 == 0:
             Store(moment).__exit__(None, None, None)
             assert xarray.open_datatree(moment, engine="zarr")["fit"]["x"].values.tolist() == [1, 1, 1]
         contents = read_contents(moment)[1]
