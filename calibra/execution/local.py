@@ -1,6 +1,7 @@
 """The transport over this machine's processes, and what every transport offers."""
 
 import os
+import resource
 import select
 import time
 from collections.abc import Iterable
@@ -44,6 +45,9 @@ class LocalTransport:
 
     def __init__(self, workers: int) -> None:
         self.workers = workers
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= allowed < (needed := 4 * workers + 256):  # The usual limit suffices for about 200.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed if most < 0 else min(needed, most), most))
         self._workers = [Worker() for _ in range(workers)]
         self._alarm, self._button = os.pipe()
         os.set_blocking(self._button, False)

@@ -90,9 +90,10 @@ def _part(comm: Any) -> None:
         comm.Abort(1)
 
 
-def _nap(quiet_since: float, longest: float) -> float:
-    """A small share of the silence so far: little delay for short runs, and little CPU for long ones."""
-    return min(max((time.monotonic() - quiet_since) / 20, 1e-4), longest)
+def _nap(quiet_since: float, task_seconds: float, longest: float) -> float:
+    """A small share of the silence so far, or of a task: little delay for short runs, and little CPU for long ones."""
+    shortest = min(max(task_seconds / 25, 1e-4), 1e-3)
+    return min(max((time.monotonic() - quiet_since) / 20, shortest), longest)
 
 
 class MpiTransport:
@@ -105,7 +106,7 @@ class MpiTransport:
         self._comm, self._status = comm, MPI.Status()
         self._sending: list[Any] = []
         self._woken = threading.Event()
-        self._quiet_since = time.monotonic()
+        self._quiet_since, self._task_seconds = time.monotonic(), 0.0
 
     def send(self, worker: int, order: Order | str) -> None:
         # A large message would otherwise hold up every worker until this one next looks.
@@ -123,10 +124,10 @@ class MpiTransport:
     def receive(self) -> list[tuple[int, Reply]]:
         deadline = time.monotonic() + TICK
         while not (messages := self._arrived()):
-            if self._woken.wait(_nap(self._quiet_since, 0.01)) or time.monotonic() > deadline:
+            if self._woken.wait(_nap(self._quiet_since, self._task_seconds, 0.01)) or time.monotonic() > deadline:
                 self._woken.clear()
                 return []
-        self._quiet_since = time.monotonic()
+        self._quiet_since, self._task_seconds = time.monotonic(), messages[-1][1][-1][2]
         return [(worker, reply) for worker, replies in messages for reply in replies]
 
     def wake(self) -> None:
@@ -138,7 +139,7 @@ class MpiTransport:
         remaining = self.workers
         while remaining or self._sending:
             remaining -= sum(message == _GOODBYE for _, message in self._arrived())
-            time.sleep(_nap(self._quiet_since, 0.01))
+            time.sleep(_nap(self._quiet_since, 0, 0.01))
 
 
 def _probe(comm: Any, status: Any = None) -> bool:
@@ -165,7 +166,8 @@ def serve(comm: Any, worker: Worker) -> None:
 
 def _relay(comm: Any, worker: Worker) -> str:
     """Pass orders to the worker and replies to the master, and give the master's parting word."""
-    quiet_since = time.monotonic()
+    quiet_since, task_seconds = time.monotonic(), 0.0
+    replies: list[Reply] = []
     while True:
         while _probe(comm):
             order = comm.recv(source=0, tag=_TAG)
@@ -175,9 +177,11 @@ def _relay(comm: Any, worker: Worker) -> str:
         if worker.busy:
             readable([worker.descriptor], 2 * TICK)
         else:
-            time.sleep(_nap(quiet_since, TICK))
-        if replies := worker.collect():
+            time.sleep(_nap(quiet_since, task_seconds / 2, TICK))
+        replies += (latest := worker.collect())
+        # A run's result is to be stored at once, but a block's is of no use before the rest of its bundle.
+        if replies and not worker.on_blocks:
             comm.send(replies, 0, _TAG)
-            quiet_since = time.monotonic()
-            if worker.gathering:
-                time.sleep(worker.gathering)
+            quiet_since, task_seconds, replies = time.monotonic(), replies[-1][2], []
+        if latest and worker.gathering:
+            time.sleep(worker.gathering)

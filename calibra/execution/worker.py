@@ -73,6 +73,10 @@ class Worker:
         return bool(self._tasks)
 
     @property
+    def on_blocks(self) -> bool:
+        return bool(self._tasks) and isinstance(self._tasks[0], Block)
+
+    @property
     def descriptor(self) -> int | None:
         """What becomes readable when there is something to collect."""
         return self._child.channel.socket.fileno() if self._child else None

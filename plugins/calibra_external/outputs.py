@@ -18,6 +18,11 @@ def _bad(message: str) -> calibra.RunFailedError:
     return calibra.RunFailedError(message, "bad outputs")
 
 
+def _is_remark(entry: object) -> bool:
+    """Whether it is blank, or words such as "converged"."""
+    return isinstance(entry, str) and (not entry or entry[0].isalpha())
+
+
 def read_outputs(folder: Path, names: Sequence[str], time: str, observed: calibra.Array) -> dict[str, Any]:
     """The outputs in these files, with the one named `time` as their time, which must reach the last observed."""
     outputs: dict[str, Any] = {}
@@ -34,7 +39,7 @@ def read_outputs(folder: Path, names: Sequence[str], time: str, observed: calibr
             if output in outputs and not np.array_equal(value, outputs[output], equal_nan=True):
                 raise _bad(f"{name} and an earlier file give {output} differently. Make them agree.")
         outputs |= own
-    if len(observed) and np.ndim(outputs.get(TIME)):
+    if len(observed) and np.ndim(outputs.get(TIME, 0)):
         last = float(np.max(outputs[TIME], initial=-np.inf))
         if last < observed[-1] and not math.isclose(last, observed[-1], rel_tol=1e-5):
             raise _bad(f"The outputs end at time {last:g}, and the observations go on to {observed[-1]:g}.")
@@ -50,6 +55,8 @@ def _read_json(path: Path, time: str) -> dict[str, Any]:
         raise _bad(f'{path.name} holds no JSON object. Write outputs by name, such as {{"size": 1.5}}.')
     outputs = {}
     for name, value in content.items():
+        if _is_remark(value):
+            continue
         if not all(each is None or isinstance(each, int | float) for each in np.array(value, dtype=object).flat):
             raise _bad(f"{path.name} gives {name} as {value!r:.60}. Write a number or a list of numbers.")
         outputs[TIME if name == time else name] = np.array(value, dtype=float)
@@ -80,7 +87,11 @@ def _read_columns(path: Path, time: str) -> dict[str, Any]:
             f"{path.name} has {len(table)} rows of values, but no column {time}. "
             f'Write one row, or name the column along which the series run, as in time = "{table.names[0]}".'
         )
-    outputs = {
-        TIME if j == clock else name: table.numbers(name, finite=j == clock) for j, name in enumerate(table.names)
-    }
+    outputs = {}
+    for j, name in enumerate(table.names):
+        try:
+            outputs[TIME if j == clock else name] = table.numbers(name, finite=j == clock)
+        except calibra.InputError:
+            if j == clock or table.names.count(name) > 1 or not all(map(_is_remark, table.columns[j])):
+                raise
     return outputs if clock is not None else {name: values[0] for name, values in outputs.items()}

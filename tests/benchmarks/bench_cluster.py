@@ -66,8 +66,15 @@ def kills(folder, quick):
             mpi = rng.random() < 0.5
             how = {"ranks": rng.randint(2, 4)} if mpi else {"workers": rng.randint(1, 3)}
             victim = rng.choice(["first", "everyone", *["master", "worker"] * mpi])
-            after = "" if rng.random() < 0.1 else "store:"
-            if not kill_once(study, victim, after=after, delay=rng.uniform(0, 3), **how):
+            # Mostly among the runs; else as it starts, while a stage computes, or while the store is published.
+            moment = {"after": "store:", "runs": rng.randint(1, 25), "delay": rng.uniform(0, 0.1)}
+            if rng.random() < 0.1:
+                moment = {"after": "", "delay": rng.uniform(0, 1.5)}
+            elif rng.random() < 0.2:
+                moment = {"after": "store:", "delay": rng.uniform(0, 2)}
+            if (stage := witness.stage()) in ("posterior", "validation") and rng.random() < 0.5:
+                moment = {"after": f"{stage}: done", "delay": rng.uniform(0, 0.5)}
+            if not kill_once(study, victim, **moment, **how):
                 break
             witness.check()
             stages[witness.stage()] += 1
@@ -128,6 +135,7 @@ def pisaa(folder, quick):
     for name, way in ways.items():
         one, two, seven = map(way, (1, 2, 7))
         speed_up = one["seconds"] / two["seconds"]
+        print(f"{name}: {one['seconds']:.1f} s on 1 worker, {two['seconds']:.1f} s on 2")
         yield Row(f"PISAA's speed-up on 2 workers: {name}", speed_up, target="1.8 or more", met=speed_up >= 1.8)
         distinct = 1 + (one["result"] != two["result"]) + (one["result"] != seven["result"])
         yield Row("its distinct results on 1, 2 and 7 workers", distinct, target="1", met=distinct == 1)

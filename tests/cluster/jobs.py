@@ -93,6 +93,11 @@ class Job:
     def wait(self, seconds=200):
         return self.process.wait(seconds)
 
+    def watch(self):
+        """Wait, and note the shared memory that processes which start MPI alone never remove."""
+        until(lambda: self.note_shared_memory() or self.process.poll() is not None, pause=0.1)
+        return self.process.returncode
+
     def processes(self):
         """Those of the job that live, as far as they have ever been seen among its descendants."""
         if self.process.poll() is None:
@@ -126,7 +131,7 @@ class Job:
 
 def start(study, *options, workers=None, ranks=None, **variables):
     local = ["--workers", workers] * bool(workers)
-    return Job(BIN / "calibra", "run", study, *options, *local, ranks=ranks, **variables)
+    return Job(BIN / "calibra", "run", study, "--no-report", *options, *local, ranks=ranks, **variables)
 
 
 def finish(study, *options, status=0, **how):

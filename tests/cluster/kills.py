@@ -55,10 +55,11 @@ class Witness:
         return next((stage for stage in stages if stage not in done), "closing")
 
 
-def kill_once(study, victim, *, after, delay, **how):
-    """Start a job and kill it `delay` seconds after it prints `after`. False if it finished first."""
+def kill_once(study, victim, *, after, delay, runs=0, **how):
+    """Start a job and kill it `delay` seconds after it has printed `after` and begun `runs`. False if it ends first."""
+    begun = len(calls(study)) + runs
     with start(study, **how) as job:
-        until(lambda: after in job.err or job.process.poll() is not None)
+        until(lambda: (after in job.err and len(calls(study)) >= begun) or job.process.poll() is not None)
         deadline = time.monotonic() + delay
         until(lambda: time.monotonic() > deadline or job.process.poll() is not None)
         if job.process.poll() is None:

@@ -53,7 +53,7 @@ def test_each_fault_costs_one_run_and_leaves_no_process(tmp_path):
     """
     stages = "[execution]\ntimeout = 2\n[sample]\nruns = 300"
     study = write_study(tmp_path, stages, model=model, parameters=CASES.format(300), data=None)
-    assert command("run", study, "--workers", 2).status == 0
+    assert command("run", study, "--workers", 2, "--no-report").status == 0
     cases = by_case(tmp_path / "study.zarr")
     causes = ["crash", "SystemExit", "exit code 4", "killed", "timeout", "OSError"]
     assert [facts["cause"] for facts in cases.values()] == causes + [""] * 294
@@ -119,7 +119,9 @@ def test_a_model_edited_during_a_job_is_never_mixed_in(tmp_path):
         pathlib.Path(__file__).write_text("def simulate(parameters): return {'y': 2}")
         os._exit(1)
     """
-    status, _, err = command("run", write_study(tmp_path, "[sample]", model=model, data=None), "--workers", 1)
+    status, _, err = command(
+        "run", write_study(tmp_path, "[sample]", model=model, data=None), "--workers", 1, "--no-report"
+    )
     assert status == 1 and "model.py changed while the study ran" in err
     assert not stored(tmp_path / "study.zarr").table.view().ok.any()
 
@@ -196,11 +198,13 @@ def test_the_time_limit_ends_a_long_computation_on_the_master(tmp_path):
 
 def test_a_journal_that_cannot_grow_ends_the_job_and_loses_nothing(tmp_path):
     study = write_study(tmp_path, "[sample]\nruns = 300", model=LOGGED_MODEL.format(seconds=0.001))
-    with Job("sh", "-c", 'ulimit -f 60; exec "$@"', "limited", BIN / "calibra", "run", study, "--workers", 1) as job:
+    with Job(
+        "sh", "-c", 'ulimit -f 60; exec "$@"', "limited", BIN / "calibra", "run", study, "--workers", 1, "--no-report"
+    ) as job:
         assert job.wait() == 1 and ".wal: File too large" in job.err and "Traceback" not in job.err
     kept, before = stored_runs(tmp_path / "study.zarr"), len(calls(study))
     assert 0 < len(kept) < 300
-    status, _, err = command("run", study, "--workers", 2)
+    status, _, err = command("run", study, "--workers", 2, "--no-report")
     assert status == 0 and "damaged" not in err and len(stored_runs(tmp_path / "study.zarr")) == 300
     assert call_names(kept).isdisjoint(calls(study)[before:])
 
@@ -245,7 +249,7 @@ def test_a_run_lost_to_a_damaged_journal_is_reported_and_made_up(tmp_path, monke
     (file,) = segments(store).values()
     file.write_bytes(file.read_bytes().replace(b'["runs"', b'["ruin"', 1))
     assert len(stored_runs(store)) < 5
-    status, _, err = command("run", study, "--workers", 1)
+    status, _, err = command("run", study, "--workers", 1, "--no-report")
     assert status == 0 and "damaged" in err and len(stored_runs(store)) == 5
     assert np.isfinite(stored(store).table.view().outputs).all() and file.with_suffix(".damaged").exists()
 

@@ -27,8 +27,7 @@ def simulate(parameters):
 def run_script(folder, text, ranks, **variables):
     (folder / "script.py").write_text(text)
     with Job(sys.executable, "script.py", ranks=ranks, folder=folder, **variables) as job:
-        until(lambda: job.note_shared_memory() or job.process.poll() is not None, pause=0.1)
-        return job.wait(), job.out, job.err
+        return job.watch(), job.out, job.err
 
 
 def test_ranks_and_local_workers_make_the_same_runs_and_fit(tmp_path):
@@ -143,7 +142,7 @@ def test_a_launcher_that_does_not_match_is_explained_once_before_anything_is_wri
         'exec env -i PATH="$PATH" HOME="$HOME" SLURM_STEP_NUM_TASKS=3 SLURM_PROCID=$PMI_RANK$OMPI_COMM_WORLD_RANK "$@"'
     )
     with Job("sh", "-c", lone, "sh", BIN / "calibra", "run", study, ranks=3) as job:
-        assert job.wait() == 2
+        assert job.watch() == 2
         assert job.err.count("The launcher started 3 processes") == 1 and "sees 1" in job.err
     assert not (tmp_path / "study.zarr").exists()
 
@@ -175,9 +174,9 @@ def test_a_program_may_start_mpi_of_its_own(tmp_path):
         "import sys\nfrom mpi4py import MPI\ntotal = MPI.COMM_WORLD.allreduce(float(sys.argv[1]))\n"
         "if not MPI.COMM_WORLD.rank:\n    open('out.csv', 'w').write(f'total\\n{total!r}\\n')"
     )
-    words = [MPIEXEC, "--map-by", ":oversubscribe", "-n", "2", sys.executable, "./model.py", "{{ a }}"]
-    if not (BIN / "ompi_info").exists():
-        del words[1:3]
+    open_mpi = (BIN / "ompi_info").exists()
+    here = ["--host", "localhost:2", "--bind-to", "none"] if open_mpi else ["-launcher", "fork", "-hosts", "localhost"]
+    words = [MPIEXEC, *here, "-n", "2", sys.executable, "./model.py", "{{ a }}"]
     (tmp_path / "study.toml").write_text(
         f'[simulator]\nplugin = "command"\ncommand = {json.dumps(words)}\noutputs = "out.csv"\n'
         "[parameters]\na = { bounds = [0, 1] }\n[sample]\nruns = 1"

@@ -103,6 +103,8 @@ def test_a_program_may_use_its_standard_streams_and_copies_of_files(tmp_path):
         ("\ufeffTime (h);y\r\n0;1,5\r\n1;2,25\r\n", "out.csv", {"time": [0, 1], "y": [1.5, 2.25]}),
         ("time,y,\n0,1,\n1,inf,\n", "out.csv", {"time": [0, 1], "y": [1, math.inf]}),
         ("time, y\n0, 1\n", "out.txt", {"time": [0], "y": [1]}),
+        ("state,y\nconverged,3\n", "out.csv", {"y": 3}),
+        ('{"state": "converged", "y": 3}', "out.json", {"y": 3}),
         ("peak size\n3\n", "out.csv", {"peak size": 3}),
         ('{"time": [0, 1], "y": [1, 2], "peak": 2}', "out.json", {"time": [0, 1], "y": [1, 2], "peak": 2}),
     ],
@@ -261,7 +263,7 @@ def test_each_way_to_fail_has_its_cause_and_the_end_of_the_log(tmp_path):
         'command = ["./model.sh", "{{ n }}", "./pids.log"]\ntemplates = { "in.txt" = "in.j2" }\noutputs = "out.csv"',
         "[parameters]\nn = { bounds = [1, 16], integer = true }\n[execution]\ntimeout = 3\n[sample]\nruns = 16",
     )
-    status, out, _ = command("run", study, "--workers", 4)
+    status, out, _ = command("run", study, "--workers", 4, "--no-report")
     runs = stored(tmp_path / "study.zarr").table.view()
     by_case = dict(zip(runs.inputs[:, 0].tolist(), runs.facts, strict=True))
     causes = ["exit code 1", "no outputs", "bad outputs", "crash", "timeout"]
