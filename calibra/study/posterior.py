@@ -49,7 +49,7 @@ class Posterior(Settings):
     regimes: int | None = Field(None, ge=5, le=1000)
     """Hierarchical: the design's points before the first check. Without it: as many as the check needs."""
     replicates: PositiveInt | None = None
-    """Hierarchical: the runs at each regime. Without it: 5, or 1 for a deterministic simulator."""
+    """Hierarchical: the runs at each regime of a stochastic simulator. Without it: 5."""
     components: PositiveInt | None = None
     """Hierarchical: the basis vectors. Without it: those that stand out from the noise."""
     discrepancy: Discrepancy = Discrepancy()

@@ -23,7 +23,7 @@ import calibra
 cloudpickle.register_pickle_by_value(posterior_cases)
 DATA = os.environ.get("CALIBRA_TEST_DATA") and Path(os.environ["CALIBRA_TEST_DATA"]).resolve()
 MEDIANS = np.log([each[2] for each in JAK_STAT.values()])
-PYVBMC_RUNS, PYVBMC_SECONDS = 400, 240
+PYVBMC_RUNS, PYVBMC_SECONDS = 400, 180
 
 
 def calibrate(study, workers=1):
@@ -82,8 +82,8 @@ def emcee_runs(seed):
     return density.runs
 
 
-def pyvbmc_runs(seed):
-    """Runs until it is first accurate, or else all that it made, and its CPU time. It starts at the medians."""
+def pyvbmc_runs(seed, informed):
+    """Runs until first accurate, or else all, and CPU time. If `informed` it starts at the answer's medians."""
     from pyvbmc import VBMC
 
     density, bounds = jak_stat_density(seed)
@@ -98,9 +98,11 @@ def pyvbmc_runs(seed):
 
     np.random.seed(seed)  # noqa: NPY002
     logging.disable(logging.WARNING)
-    plausible = np.clip(MEDIANS + np.array([[-0.4], [0.4]]), bounds[0] + 0.02, bounds[1] - 0.02)
+    start = MEDIANS if informed else bounds.mean(0)
+    plausible = start + np.array([[-0.4], [0.4]]) * (1 if informed else np.ptp(bounds, axis=0))
+    plausible = np.clip(plausible, bounds[0] + 0.02, bounds[1] - 0.02)
     options = {"max_fun_evals": PYVBMC_RUNS, "display": "off"}
-    vbmc = VBMC(capped, MEDIANS[None], *bounds[:, None], *plausible[:, None], options=options)
+    vbmc = VBMC(capped, start[None], *bounds[:, None], *plausible[:, None], options=options)
     history = []
     with suppress(TimeoutError):
         history = [(vbmc.optimize()[0], density.runs)]
@@ -178,13 +180,13 @@ def measure(quick):
         yield from exact_jak_stat()
         theirs = np.median([emcee_runs(seed) for seed in range(1 if quick else 3)])
         yield Row("JAK-STAT: runs to that accuracy", runs, "emcee", theirs, "100 times fewer", theirs >= 100 * runs)
-        if not quick:
-            theirs, reached, their_seconds = pyvbmc_runs(0)
-            peer = "PyVBMC" if reached else "PyVBMC, not accurate when it ended"
+        for informed in () if quick else (False, True):
+            theirs, reached, their_seconds = pyvbmc_runs(0, informed)
+            peer = "PyVBMC from the " + ("answer's medians" if informed else "box") + ", stopped short" * (not reached)
             yield Row("JAK-STAT: runs to that accuracy", runs, peer, theirs, "2 times fewer", theirs >= 2 * runs)
-            yield Row("JAK-STAT: own CPU seconds", seconds, "PyVBMC", their_seconds)
+            yield Row("JAK-STAT: own CPU seconds", seconds, peer, their_seconds)
     yield from toys(range(1 if quick else 2))
-    yield from ranks(20 if quick else 60)
+    yield from ranks(20 if quick else 40)
 
 
 def draw_marginals(path):

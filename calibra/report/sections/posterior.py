@@ -62,13 +62,16 @@ def _row(name: str, figures: dict[str, float], interval: dict[str, Any] | None) 
     sharpness = abs(figures["q50"]) / (figures["q975"] - figures["q025"] or math.inf)
     digits = 3 + int(math.log10(max(3 * sharpness, 1)))
     median, low, high = (number(figures[key], digits) for key in ("q50", "q025", "q975"))
-    ends = (
-        [number(interval[end], digits) + _LIMITS[interval[f"{end}_limit"]] for end in ("low", "high")]
-        if interval
-        else []
-    )
     diagnostics = [f"{figures['ess']:,.0f}", f"{figures['r_hat']:.3f}"]
-    return [name, median, f"{low} to {high}", number(figures["sd"], 3), *diagnostics, " to ".join(ends)]
+    return [name, median, f"{low} to {high}", number(figures["sd"], 3), *diagnostics, _profile(interval, digits)]
+
+
+def _profile(interval: dict[str, Any] | None, digits: int) -> str:
+    if interval is None:
+        return ""
+    if interval["low_limit"] == interval["high_limit"] == "bound":
+        return "bound to bound"
+    return " to ".join(number(interval[end], digits) + _LIMITS[interval[f"{end}_limit"]] for end in ("low", "high"))
 
 
 def _modes(modes: list[dict[str, Any]]) -> Table:

@@ -29,8 +29,9 @@ def run(controller: Controller, settings: Posterior) -> Document:
     controller.begin(None if exact else most)
     batch = controller.batch(settings.batch, most if exact else min(most, 20 * d + 40))
     # The search leaves enough for a first design and its check.
-    searching = min(most, _usual_runs(d)) // 2 if exact else max(min(most * 11 // 20, most - 3 * d - 18), most // 4)
-    start = find_modes(controller, settings, searching, batch)
+    left = max(most - controller.spent, 0)
+    searching = min(left // 2, _usual_runs(d)) if exact else max(left - 3 * d - 18, left // 4)
+    start = find_modes(controller, settings, controller.spent + searching, batch)
     if not start.modes:
         answer = Answer("the budget ended before any run gave a finite likelihood")
     elif exact:

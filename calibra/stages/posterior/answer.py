@@ -59,7 +59,7 @@ def groups(controller: Controller) -> Groups:
 
 
 def find_modes(controller: Controller, settings: Posterior, budget: int, batch: int) -> Start:
-    """Search with at most `budget` runs, and approximate the posterior about each optimum."""
+    """Search until the stage has made at most `budget` runs, and approximate the posterior about each optimum."""
     scout = Scout(controller, budget, batch)
     scout.explore(settings.optimizer)
     if not len(scout.optima):

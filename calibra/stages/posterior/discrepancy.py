@@ -68,8 +68,8 @@ def _size(guess: float, spread: float) -> Parameter:
 
 def _roots(times: Array) -> Array:
     """(length, time, r) roots of the squared-exponential correlations, all within one reduced basis."""
-    correlations = np.exp(-0.5 * ((times[:, None] - times) / _LENGTHS[:, None, None]) ** 2)
-    strengths, basis = np.linalg.eigh(correlations.mean(0))
+    squares = (times[:, None] - times) ** 2 / 2
+    strengths, basis = np.linalg.eigh(sum(np.exp(-squares / length**2) for length in _LENGTHS[::9]))
     basis = basis[:, strengths > 1e-5 * strengths[-1]]
-    strengths, axes = np.linalg.eigh(basis.T @ correlations @ basis)
+    strengths, axes = np.linalg.eigh([basis.T @ np.exp(-squares / length**2) @ basis for length in _LENGTHS])
     return np.asarray(basis @ (axes * np.sqrt(np.maximum(strengths, 0))[:, None]))

@@ -45,7 +45,8 @@ class Campaign:
         self._controller, self._settings, self._budget, self._batch = controller, settings, budget, batch
         self._target, self._modes, self._searched = start.target, start.modes, start.searched
         self._hierarchical = settings.method == "hierarchical"
-        self._draws = settings.replicates or (_USUAL_DRAWS if self._hierarchical and controller.noisy else 1)
+        self._draws = (settings.replicates or _USUAL_DRAWS) if self._hierarchical and controller.noisy else 1
+        self._regimes = settings.regimes or 6 * start.target.d + 10
         self._strays = np.empty((0, start.target.d))
         self._power = start.power
 
@@ -88,13 +89,15 @@ class Campaign:
             if self._left < size or turn > _MOST_ROUNDS:
                 return answer
             self._controller.say(f"posterior: {answer.fault}; adding runs")
+            # The check's runs are single draws, which the hierarchical model cannot learn from.
+            self._regimes = sum(int((each.local.kept.count >= self._draws).sum()) for each in surveys) * 5 // 4
             self._modes = _widened(self._modes, answer.chains.pick(2000, rng), self._target)
         raise AssertionError
 
     def _run(self, name: str, plans: list[Array], reserve: int) -> int:
         """Run the plans as far as the budget goes, and tell how many runs that was."""
         x = np.vstack([self._strays[:0], *plans])
-        if not self._controller.noisy and self._draws == 1:
+        if not self._controller.noisy:
             known = self._controller.pool().x
             first = np.unique(np.vstack([known, x]), axis=0, return_index=True)[1]
             x = x[np.sort(first[first >= len(known)]) - len(known)]
@@ -108,11 +111,11 @@ class Campaign:
     def _missing_regimes(self, local: Local, modes: int) -> int:
         if not self._hierarchical:
             return 0
-        wanted = max((self._settings.regimes or 6 * self._target.d + 10) // modes, 5)
+        wanted = max(self._regimes // modes, 5)
         return max(int(min(wanted, self._target.space.size) - (local.kept.count >= self._draws).sum()), 0)
 
     def _design(self, survey: Survey, usual: float, modes: int, most: int, rng: np.random.Generator) -> Array:
-        copies = self._draws if self._hierarchical else 3 if survey.missing_replicates() else 1
+        copies = self._draws if self._draws > 1 else 3 if survey.missing_replicates() else 1
         runs = max(usual, min(survey.missing_runs(), max(len(survey.local.kept.y), 30)))
         points = math.ceil(math.ceil(runs / self._batch) * self._batch / copies)
         if missing := self._missing_regimes(survey.local, modes):

@@ -1,7 +1,8 @@
 """The simulator's side of Pratola and Chkrebtii's (2018) model: M regimes, K draws at each, m outputs, c components.
 
 Draw k at x is `centre + basis[k] @ v(x)` plus what truncation lost, and each weight in v is a plane plus a
-Gaussian process with the correlation Π rho_j^(Δx_j²). The processes learn from the runs alone, never from the data.
+Gaussian process. Its correlation is a Matérn 5/2 of the distance √(−10 Σ Δx_j² log rho_j).
+The processes learn from the runs alone, never from the data.
 """
 
 import numpy as np
@@ -78,8 +79,8 @@ class Basis:
 
 def _correlations(squares: Array, logs: Array) -> Array:
     """(c, k, M) from squared differences (k, M, d) and logs (c, d + 1): each log(−log rho), then the log nugget."""
-    exponents = -np.exp(logs[:, :-1]) @ squares.reshape(-1, squares.shape[2]).T
-    return np.asarray(np.exp(exponents).reshape(len(logs), *squares.shape[:2]))
+    distances = np.sqrt(10 * np.exp(logs[:, :-1]) @ squares.reshape(-1, squares.shape[2]).T)
+    return np.asarray(((1 + distances + distances**2 / 3) * np.exp(-distances)).reshape(len(logs), *squares.shape[:2]))
 
 
 def _with_nugget(squares: Array, logs: Array) -> Array:

@@ -104,13 +104,13 @@ class Scout:
     def explore(self, optimizer: Optimizer) -> None:
         controller, d = self._controller, len(self._space)
         # In many dimensions an affordable design is too sparse to reveal anything.
-        fill(controller, min(24 if d <= 5 else 12, self._left // 4))
+        fill(controller, min(24 if d <= 5 else 12, self._left // 5))
         if repeated := len(self._ranked()[0]):
             self._quiet = self._is_quiet("first repeat", 1, 1e-3)
         fit = controller.result("fit")
         searched = fit is not None and fit.attributes["stopped"] == "converged"
         # A model that cannot fit the data would otherwise have the optimizer restart for as long as it may.
-        most = min(self._left * 4 // 5, 60 + 40 * d)
+        most = min(self._left * 3 // 5, 60 + 40 * d)
         found = self._search("search", self._descent if searched else optimizer, most, None)
         if not len(self._ranked()[0]):
             if len(controller.pool()) < _FEWEST_TO_GIVE_UP:
@@ -127,7 +127,7 @@ class Scout:
         values = np.reshape([[each[name] for name in self._space.names] for each in earlier], (-1, d))
         self.optima = np.vstack([self._ranked()[0].x[:1] if found is None else found, self._space.encode(values)])
         images = mirror_images(self._space, self.optima[0])
-        self._run("mirror images", images)
+        self._run("mirror images", images[_gaps(images, controller.pool().x) > 1e-9])
         ranked, value = self._ranked()
         equal = ranked.x[value < value[0] + 3]
         self.optima = np.vstack([self.optima, images[_gaps(images, equal) < 1e-9]])
