@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import time
-from dataclasses import replace
 
 import cloudpickle
 import numpy as np
@@ -115,14 +114,11 @@ def test_discrepancy_restores_the_coverage_of_a_wrong_model(run):
 
 
 def test_a_prior_and_an_undeclared_noise_are_both_respected(run):
-    prior = {"kind": "normal", "mean": 0.8, "sd": 0.1}
-    toy = replace(TOYS["stochastic"], parameters={"theta": box(-1, 3, prior=prior)})
-    study = replace(toy, noise=None, model=lambda v: v[0] * np.arange(1, 5) + np.random.default_rng().normal(0, 0.5, 4))
-    # The noise is unseeded, so the tolerances are about six of its sds.
-    theta = run(study.study()).summary()["posterior"]
-    theta = (theta["parameters"] or theta["provisional"])["theta"]
-    assert theta["mean"] == pytest.approx(0.903, abs=0.04)
-    assert theta["sd"] == pytest.approx(0.070, rel=0.2)
+    parameters, rng = {"theta": box(-1, 3, prior={"kind": "normal", "mean": 0.8, "sd": 0.1})}, np.random.default_rng(0)
+    toy = Toy(lambda v: v[0] * np.arange(1, 5) + rng.normal(0, 0.5, 4), parameters, TOYS["stochastic"].data, 0.2)
+    theta = verified(run(toy.study()))["parameters"]["theta"]
+    assert theta["mean"] == pytest.approx(0.903, abs=0.02)
+    assert theta["sd"] == pytest.approx(0.070, rel=0.15)
 
 
 @pytest.mark.parametrize(

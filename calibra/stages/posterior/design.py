@@ -52,9 +52,14 @@ class Survey:
         return float(np.sqrt(ratio * variance.mean()))
 
     def missing_replicates(self) -> int:
-        """How many more repeats the noise's covariance needs, for the posterior's sds to be right to about 5%."""
-        scatter = self.local.scatter
-        return max(int(170 * self.local.noise_share**2) - scatter.dof, 0) if scatter else 0
+        """How many more repeats the noise's covariance needs.
+
+        Its error blurs the posterior's sds, and moves the means through each direction that the fit cannot absorb.
+        """
+        if (noise := self.local.noise) is None:
+            return 0
+        spare = noise.root.shape[1] - self.local.target.d
+        return max(int(np.clip(70 * spare, 170, 400) * self.local.noise_share**2) - noise.dof, 0)
 
     def missing_runs(self) -> int:
         """How many more runs bring the error of the simulator's mean down to about a tenth of a posterior sd."""

@@ -6,6 +6,8 @@ import numpy as np
 
 from calibra.interfaces.values import Array, Indices
 
+_FEWEST_TO_POOL = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Groups:
@@ -51,11 +53,24 @@ class Scatter:
         centre = groups.x[member].mean(0)
         offsets = groups.x[member] - centre
         slope = _amplitude_slope(offsets, residuals, groups.count[member])
-        return cls(covariance_root(residuals / _amplitude(offsets, slope)[:, None], dof), dof, centre, slope)
+        root = covariance_root(residuals / _amplitude(offsets, slope)[:, None], dof)
+        return cls(_pooled(root, dof), dof, centre, slope)
 
     def at(self, x: Array) -> Array:
         """(k, m, r)"""
         return _amplitude(x - self.centre, self.slope)[:, None, None] * self.root
+
+
+def _pooled(root: Array, dof: int) -> Array:
+    """Draw the outputs' variances together, as far as chance explains their differences (James and Stein)."""
+    variances = (root**2).sum(1)
+    varies = variances > 0
+    if dof < _FEWEST_TO_POOL or varies.sum() < 3:
+        return root
+    deviations = np.zeros(len(root))
+    deviations[varies] = np.log(variances[varies]) - np.log(variances[varies]).mean()
+    shrinkage = min(2 * (varies.sum() - 1) / dof / (deviations @ deviations + 1e-300), 1)
+    return np.asarray(root * np.exp(-shrinkage * deviations / 2)[:, None])
 
 
 def _amplitude(offsets: Array, slope: Array) -> Array:
