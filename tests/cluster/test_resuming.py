@@ -55,7 +55,7 @@ def test_a_study_cut_off_at_any_record_goes_on_to_the_same_end(tmp_path, journal
 
 
 def test_kills_in_several_stages_change_nothing(tmp_path):
-    study, unbroken = write_killable_study(tmp_path, 0.01), tmp_path / "unbroken.zarr"
+    study, unbroken = write_killable_study(tmp_path, 0.025), tmp_path / "unbroken.zarr"
     witness, rng = Witness(study), random.Random(0)
     ranks = {"ranks": 3} if MPIEXEC else {"workers": 2}
     for after, victim, how in [
