@@ -10,7 +10,8 @@ from calibra.stages.direct import Direct
 from calibra.stages.pool import Restriction
 from calibra.study.calibration import Calibration
 
-BEST = {"Boehm_JProteomeRes2014": 138.2, "Rahman_MBS2016": 21.15, "Bruno_JExpBot2016": -46.69}
+BOEHM = "Boehm_JProteomeRes2014"
+BEST = {BOEHM: 138.2}
 """The negative log-likelihoods at the published parameters."""
 
 
@@ -20,7 +21,7 @@ def study(name, **tables):
 
 
 class Published:
-    """What `Case` offers, for a problem with normal noise whose levels and scales are profiled."""
+    """What `Case` offers, for a problem with normal noise whose levels are all profiled."""
 
     def __init__(self, name):
         calibration = Calibration(study(name))
