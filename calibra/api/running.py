@@ -83,8 +83,8 @@ def run(
     """Run a study, or go on with it, and give its results. Under `mpirun`, ranks but the first give None.
 
     The store is by default beside the study file, or for a `Study` in the working directory, named after the
-    simulator's code and the seed. `workers` is for a run outside `mpirun`, by default one for each core. After `time_limit` seconds,
-    or a signal, it raises `StoppedError`. `fresh` sets an existing store aside.
+    simulator's code and the seed. `workers` is for a run outside `mpirun`, by default one for each core.
+    After `time_limit` seconds, or a signal, it raises `StoppedError`. `fresh` sets an existing store aside.
     """
     with join_job() as job:
         if job is None:

@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from docs import study_reference
 from studies import BIN
 
 import calibra
+from docs import study_reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -16,7 +16,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | 
 
 
 def script(page):
-    """A program that writes the page's titled blocks to files, and runs its Python and its console sessions."""
+    """A program that writes the page's titled blocks to files, and runs its Python and its console commands."""
     steps, runs = ["import pathlib, subprocess"], False
     for language, title, text in BLOCK.findall(page.read_text()):
         if title:
@@ -29,7 +29,7 @@ def script(page):
     return "\n".join(steps) if runs else None
 
 
-@pytest.mark.parametrize("page", filter(script, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if script(page)], ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(script(page))
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
