@@ -17,6 +17,9 @@ from calibra.stages.pool import Pool
 
 _MOST_IDLE_ASKS = 200
 _NOISY = "noisy"
+_FIRST_THOUGHT = 1.0
+"""Seconds to allow for a search's first fit of an emulator, which loads libraries and follows quick asks."""
+_HALF_LIFE = 10.0
 
 
 def search(
@@ -66,7 +69,8 @@ class _Driver:
         self._problem = replace(problem, function=unstored)
         self._name = name
         self._line = controller.line(name)
-        self._ask_seconds = 0.0
+        self._ask_seconds, self._asked_at = _FIRST_THOUGHT, math.inf
+        """The longest that the search has lately thought, and when it last did."""
 
     def _evaluations(self, runs: list[int], tickets: list[int]) -> Evaluations:
         row = self._controller.ledger.store.row
@@ -119,7 +123,7 @@ class _Driver:
 
     def _go_on(self, asynchronous: bool) -> str:
         """Ask, run and tell until there is a reason to end, and give it."""
-        line, ledger = self._line, self._controller.ledger
+        line = self._line
         may_remain, idle_asks = self._slots() - 1 if asynchronous else 0, 0
         while True:
             if self._tell(may_remain) and not self._problem.noisy:
@@ -132,20 +136,23 @@ class _Driver:
             if ended:
                 self._tell(0)
                 return ended
-            free = self._slots() + self._reserve() - len(line.waiting) if asynchronous else self._batch
+            # Asking for more than is needed at once spreads the cost of a fit over a batch.
+            ahead = self._slots() + min(self._reserve(), self._controller.workers)
+            free = ahead - len(line.waiting) if asynchronous else self._batch
             made, asked = line.made, self._ask(min(max(free, 1), left), left)
             if not asked and not line.waiting:
                 return "finished"
             idle_asks = idle_asks + bool(asked) if line.made == made else 0
             if asynchronous:
                 # With nothing new to start, only another result can change the search's mind.
-                may_remain = max(min(self._slots(), ledger.scheduler.outstanding) - 1, 0)
+                # It may have come already, so count the runs that were not told, and not those under way.
+                may_remain = max(min(self._slots(), len(line.waiting)) - 1, 0)
 
     def _reserve(self) -> int:
         """How many runs finish while the search thinks, twice over: so many must be queued to keep workers busy."""
         workers, scheduler = self._controller.workers, self._controller.ledger.scheduler
         finishing = workers * self._ask_seconds / scheduler.run_seconds
-        return min(math.ceil(2 * finishing) if finishing > 0.02 else 0, workers)
+        return min(math.ceil(2 * finishing) if finishing > 0.02 else 0, 2 * workers)
 
     def _slots(self) -> int:
         return self._batch + self._reserve()
@@ -164,7 +171,9 @@ class _Driver:
         waiting = np.array([values for _, values in line.waiting.values()]).reshape(-1, len(restriction.free))
         started = time.perf_counter()
         points = self._search.ask(count, restriction.space.encode(waiting[:, restriction.free]))[:left]
-        self._ask_seconds = 0.5 * self._ask_seconds + 0.5 * (time.perf_counter() - started)
+        now = time.perf_counter()
+        remembered = self._ask_seconds * 0.5 ** (max(now - self._asked_at, 0) / _HALF_LIFE)
+        self._ask_seconds, self._asked_at = max(remembered, now - started), now
         if not np.isfinite(points).all():
             raise ValueError(f"{type(self._optimizer).__name__} asked for a point that is not finite")
         if len(points):

@@ -1,4 +1,4 @@
-"""Kills, busy workers, overhead a run, PISAA's speed-up, and large stores. CALIBRA_PARTS=kills,busy picks parts."""
+"""Kills, busy workers, overhead a run, PISAA's speed-up, and large stores. CALIBRA_PARTS=kills,scale picks parts."""
 
 import json
 import os
@@ -87,17 +87,23 @@ def kills(folder, quick):
     yield Row(name, different, target="0", met=not different)
 
 
-def busy(folder, quick):
+def _busy(folder, quick, name, stages, least):
     workers, runs = (7, 100) if quick else (63, 2000)
-    fit = f"[fit]\nmax_runs = {runs}\nasynchronous = true"
-    for name, stages, least in (("design", f"[sample]\nruns = {runs}", 0.95), ("asynchronous fit", fit, 0.85)):
-        for kind, how in (("MPI", {"ranks": workers + 1}), ("local", {"workers": workers})):
-            study = write_study(folder / f"{name} {kind}", stages, model=SLEEPER, parameters=TEN, data=zeros(30))
-            finish(study, **how)
-            facts = stored(study.with_suffix(".zarr")).table.view().facts
-            share = busy_share(facts)
-            label = f"busy share of {workers} {kind} workers, {name} of {len(facts):,} runs"
-            yield Row(label, share, target=f"{least} or more", met=share >= least)
+    for kind, how in (("MPI", {"ranks": workers + 1}), ("local", {"workers": workers})):
+        study = write_study(folder / kind, stages.format(runs), model=SLEEPER, parameters=TEN, data=zeros(30))
+        finish(study, **how)
+        facts = stored(study.with_suffix(".zarr")).table.view().facts
+        share = busy_share(facts)
+        label = f"busy share of {workers} {kind} workers, {name} of {len(facts):,} runs"
+        yield Row(label, share, target=f"{least} or more", met=share >= least)
+
+
+def design(folder, quick):
+    return _busy(folder, quick, "design", "[sample]\nruns = {}", 0.95)
+
+
+def asynchronous(folder, quick):
+    return _busy(folder, quick, "asynchronous fit", "[fit]\nmax_runs = {}\nasynchronous = true", 0.85)
 
 
 def overhead(folder, quick):
@@ -176,9 +182,9 @@ def _resuming(study, runs):
 
 
 def measure(quick):
-    chosen = os.environ.get("CALIBRA_PARTS", "kills,busy,overhead,pisaa,scale").split(",")
-    for part in (kills, busy, overhead, pisaa, scale):
-        if part.__name__ in chosen:
+    chosen = os.environ.get("CALIBRA_PARTS")
+    for part in (kills, design, asynchronous, overhead, pisaa, scale):
+        if not chosen or part.__name__ in chosen.split(","):
             folder = Path(tempfile.mkdtemp(prefix="bench-"))
             print(f"{part.__name__}: the load is {os.getloadavg()[0]:.1f}", flush=True)
             for row in part(folder, quick):
