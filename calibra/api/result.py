@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from calibra.interfaces.errors import InputError
 from calibra.interfaces.values import suggest
 from calibra.report.recorded import Recorded
-from calibra.report.stored import StoredStudy
+from calibra.report.stored import StoredStudy, default_report
 from calibra.store.document import Document
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Result:
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the report as one HTML file, by default beside the store, and give its path."""
-        from calibra.report.page import default_report, write_report
+        from calibra.report.page import write_report
 
         path = default_report(self.store) if path is None else Path(path)
         write_report(self._stored, path)

@@ -76,21 +76,25 @@ def run(
             return
         from calibra.api.running import conduct, default_store
         from calibra.cli.display import print_results, watching
+        from calibra.report.stored import default_report, has_current_report
 
         store = store or default_store(study)
         limit = None if time_limit is None else parse_duration(time_limit)
         with watching():
             conduct(job, study, store, workers=workers, time_limit=limit, fresh=fresh)
-    stored = _stored(store, values=not no_report)
+    report_is_due = not (no_report or has_current_report(store))
+    stored = _stored(store, values=report_is_due)
     print_results(stored.sections().values())
-    if not no_report:
-        from calibra.report.page import default_report, write_report
+    if report_is_due:
+        from calibra.report.page import write_report
 
         try:
             write_report(stored, default_report(store))
-            print(f"report: {default_report(store)}", file=sys.stderr)
         except InputError as error:  # The study is done all the same.
             print(f"No report was written. {error}", file=sys.stderr)
+            return
+    if not no_report:
+        print(f"report: {default_report(store)}", file=sys.stderr)
 
 
 @app.command()
@@ -142,8 +146,9 @@ def report(
 ) -> None:
     """Write the results as one HTML file, also of a partial study."""
     from calibra.report.figures import save_figures
-    from calibra.report.page import default_report, write_report
+    from calibra.report.page import write_report
     from calibra.report.sections import counted
+    from calibra.report.stored import default_report
 
     stored = _stored(store, values=True)
     output = output or default_report(stored.path)

@@ -66,6 +66,17 @@ class StoredStudy:
         return sections
 
 
+def default_report(store: Path) -> Path:
+    """Beside the store, and named after it."""
+    return store.absolute().with_name(f"{store.absolute().name.removesuffix('.zarr')}.html")
+
+
+def has_current_report(store: Path) -> bool:
+    """Whether the report beside a closed store was written after its runs and results last changed."""
+    page = default_report(store)
+    return page.is_file() and all(group.stat().st_mtime < page.stat().st_mtime for group in store.glob("*/zarr.json"))
+
+
 def json_ready(value: Any) -> Any:
     """The value in plain types, with None for a number that JSON cannot hold."""
     if isinstance(value, np.generic | np.ndarray):

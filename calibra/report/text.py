@@ -12,7 +12,6 @@ from rich.text import Text
 from calibra.report.sections import Section, Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_FIGURE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|n/a|")
 LOG_WIDTH = 120
 
 
@@ -23,8 +22,7 @@ def inert(text: str) -> str:
 
 def _table(table: Table) -> RichTable:
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for j, heading in enumerate(table.columns):
-        figures = j and all(_FIGURE.fullmatch(row[j]) for row in table.rows)
+    for heading, figures in zip(table.columns, table.numeric, strict=True):
         drawn.add_column(Text(inert(heading)), justify="right" if figures else "left", overflow="fold")
     for row in table.rows:
         drawn.add_row(*(Text(inert(cell)) for cell in row))

@@ -83,6 +83,14 @@ def test_an_example_is_copied_run_and_shown(tmp_path):
     assert command("show", tmp_path).status == 2
 
 
+def test_the_report_is_written_again_only_when_the_store_has_changed(tmp_path):
+    def written(runs):
+        assert command("run", write_study(tmp_path, f"[sample]\nruns = {runs}"), "--workers", 1).status == 0
+        return (tmp_path / "study.html").stat().st_mtime_ns
+
+    assert written(3) == written(3) < written(4)
+
+
 def test_plugins_are_listed():
     assert {"trust-region", "student-t", "renal-fibrosis"} <= set(command("plugins").out.split())
 

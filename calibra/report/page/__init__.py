@@ -15,13 +15,8 @@ from calibra.report.sections import Table
 from calibra.report.stored import StoredStudy
 
 _MARK = b'<meta name="generator" content="calibra'
-_NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|n/a|")
 # Matplotlib numbers its groups afresh in each figure, and a page's ids must differ.
 _SVG_CLUTTER = re.compile(r'\A.*?(?=<svg)|<metadata>.*?</metadata>|(?<=<g) id="[\w.]+_\d+"|(?<=>)\s+(?=<)', re.DOTALL)
-
-
-def _numeric(table: Table) -> list[bool]:
-    return [j > 0 and all(_NUMBER.fullmatch(row[j]) for row in table.rows) for j in range(len(table.columns))]
 
 
 @cache
@@ -33,7 +28,6 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["numeric"] = _numeric
     return environment
 
 
@@ -45,11 +39,6 @@ def _contents(stored: StoredStudy, recorded: Recorded) -> dict[str, Any]:
 def notebook_html(stored: StoredStudy) -> str:
     """The answer and each stage's words and tables. It has no figures, and takes the notebook's own look."""
     return _templates().get_template("notebook.html").render(_contents(stored, Recorded(stored.record)))
-
-
-def default_report(store: Path) -> Path:
-    """Beside the store, and named after it."""
-    return store.absolute().with_name(f"{store.absolute().name.removesuffix('.zarr')}.html")
 
 
 def write_report(stored: StoredStudy, path: Path) -> None:

@@ -5,7 +5,10 @@ They run for every `calibra show`, so they import nothing heavy.
 """
 
 import math
+import re
 from dataclasses import dataclass, field
+
+_FIGURE = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?|n/a|")
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,11 @@ class Table:
     columns: list[str]
     rows: list[list[str]]
     caption: str = ""
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Which columns hold only figures, and so align to the right."""
+        return [j > 0 and all(_FIGURE.fullmatch(row[j]) for row in self.rows) for j in range(len(self.columns))]
 
 
 @dataclass(frozen=True)
