@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+_INSTALLED = {"site-packages", "dist-packages"}
+
 
 def digest(content: bytes | str) -> str:
     """A short SHA-256."""
@@ -29,11 +31,13 @@ def file_fingerprint(path: Path) -> str:
 def source_fingerprint(path: Path, root: Path | None = None) -> dict[str, str]:
     """Digests of a Python file, and of all that it imports from below `root` (by default, its folder)."""
     root = root or path.parent
+    # An installed package's neighbours are all the libraries, which are no part of it.
+    own = root / path.relative_to(root).parts[0] if root.name in _INSTALLED else root
     found: dict[Path, str] = {}
     waiting = [path]
     while waiting:
         file = waiting.pop()
-        if file not in found and file.is_file():
+        if file not in found and file.is_relative_to(own) and file.is_file():
             found[file] = file_fingerprint(file)
             waiting.extend(_imported_files(file, root))
     return {f"file {file.relative_to(root).as_posix()}": found[file] for file in sorted(found)}
@@ -72,7 +76,7 @@ def _is_library(module: ModuleType | None) -> bool:
     file = _source_file(module)
     if file is None or module.__name__.partition(".")[0] == "calibra":
         return True
-    return "site-packages" in file.parts or file.is_relative_to(sysconfig.get_path("stdlib"))
+    return not _INSTALLED.isdisjoint(file.parts) or file.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 def _module_fingerprint(module: ModuleType, file: Path) -> dict[str, str]:

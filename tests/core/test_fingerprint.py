@@ -44,3 +44,11 @@ def test_a_file_is_known_by_its_local_imports(tmp_path, edited, counts):
     before = calibra.source_fingerprint(tmp_path / "model.py")
     (tmp_path / edited).write_text("x = 2")
     assert (calibra.source_fingerprint(tmp_path / "model.py") != before) == counts
+
+
+def test_an_installed_package_is_known_by_its_own_files_alone(tmp_path):
+    (site := tmp_path / "site-packages").joinpath("mine").mkdir(parents=True)
+    files = {"mine/model.py": "import library\nfrom mine import rates", "mine/rates.py": "", "library.py": ""}
+    for name, text in files.items():
+        (site / name).write_text(text)
+    assert set(calibra.source_fingerprint(site / "mine/model.py", site)) == {"file mine/model.py", "file mine/rates.py"}

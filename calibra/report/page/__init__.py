@@ -11,7 +11,6 @@ from calibra.interfaces.errors import InputError
 from calibra.report.page.answer import answer, sections_to_show
 from calibra.report.page.methods import methods, record_tables
 from calibra.report.recorded import Recorded
-from calibra.report.sections import Table
 from calibra.report.stored import StoredStudy
 
 _MARK = b'<meta name="generator" content="calibra'
@@ -21,14 +20,13 @@ _SVG_CLUTTER = re.compile(r'\A.*?(?=<svg)|<metadata>.*?</metadata>|(?<=<g) id="[
 
 @cache
 def _templates() -> jinja2.Environment:
-    environment = jinja2.Environment(
+    return jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment
 
 
 def _contents(stored: StoredStudy, recorded: Recorded) -> dict[str, Any]:
