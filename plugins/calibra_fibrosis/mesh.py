@@ -65,7 +65,7 @@ def fitted(side: float, density: float = 1.0) -> Mesh:
 def _lobatto(degree: int) -> tuple[Array, Array, Array]:
     """The Gauss-Lobatto nodes on [-1, 1], their weights, and the matrix that differentiates there."""
     polynomial = legendre.Legendre.basis(degree)
-    x = np.concatenate([[-1], polynomial.deriv().roots(), [1]])
+    x = np.concatenate([[-1], polynomial.deriv().roots().real, [1]])
     values = polynomial(x)
     derivative = values[:, None] / values / (x[:, None] - x + np.eye(degree + 1))
     derivative -= np.diag(derivative.sum(1))
