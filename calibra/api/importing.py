@@ -10,6 +10,7 @@ from calibra.interfaces.errors import InputError
 from calibra.interfaces.runs import TIME, Label, Outcome
 from calibra.interfaces.simulator import RunFailedError
 from calibra.interfaces.table import Table, read_table
+from calibra.interfaces.table.numerals import is_number
 from calibra.interfaces.values import Array, Mask
 from calibra.report.columns import Heading
 from calibra.stages.opening import count_unused, open_store
@@ -25,6 +26,8 @@ def import_runs(study: Path, file: Path, store: Path) -> tuple[int, int, int]:
     """Add the file's runs. Gives how many were added, were there already, and the study cannot use."""
     calibration = Calibration(load_study(study))
     table = read_table(file, ["run", "status", *calibration.space.names])
+    if not len(table):
+        raise InputError(f"{table.source} has no runs. Add a row for each, below the column names.")
     parameters, outputs = _sort_columns(table, calibration)
     inputs = _inputs(table, calibration, parameters)
     outcomes = _outcomes(table, outputs)
@@ -59,9 +62,15 @@ def _sort_columns(table: Table, calibration: Calibration) -> tuple[_Columns, _Co
     conditions, names = calibration.study.conditions, {label.name for label in calibration.wiring.labels}
     parameters: _Columns = {}
     outputs: _Columns = {}
-    for j, text in enumerate(table.names):
-        heading = Heading.parse(text, conditions)
-        if text.casefold() in ("run", "status"):
+    headings = [Heading.parse(text, conditions) for text in table.names]
+    observed = {cell.output for cell in calibration.loss.cells} if calibration.loss else set()
+    # Another letter case is the parameter's too, unless that spelling is needed for something else.
+    respelt = {name.casefold(): name for name in sorted(names - {heading.name for heading in headings})}
+    for j, (text, heading) in enumerate(zip(table.names, headings, strict=True)):
+        if heading.kind != "output" and heading[3:] == (None, None) and heading.name not in names | observed:
+            heading = heading._replace(name=respelt.get(heading.name.casefold(), heading.name))
+        is_remarks = heading.name not in names | observed and not any(map(is_number, table.columns[j]))
+        if text.casefold() in ("run", "status") or (is_remarks and set(table.texts(j)) - {"", "nan", "inf", "-inf"}):
             continue
         is_parameter = heading.kind != "output" and heading.name in names and heading[3:] == (None, None)
         columns, where = parameters if is_parameter else outputs, f"{table.source}, column {text}"
@@ -90,7 +99,7 @@ def _inputs(table: Table, calibration: Calibration, columns: _Columns) -> Array:
     for (condition, name, _), source in zip(calibration.wiring.labels, sources, strict=True):
         values = column(name, condition)
         if values is None and isinstance(source, str) and (values := column(source, "")) is None:
-            values = table.numbers(source)  # In another letter case, or else an error.
+            values = table.numbers(source)  # With a unit after its name, or else an error.
         inputs.append(np.full(len(table), source) if values is None else values)
     return np.array(inputs, dtype=float).reshape(-1, len(table)).T.copy()
 

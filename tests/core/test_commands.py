@@ -50,6 +50,16 @@ def test_import_fills_in_fixed_inputs_and_names_what_is_wrong(tmp_path):
     assert calibra.open(tmp_path / "study.zarr").runs["b"].values.tolist() == [2, 2]
 
 
+def test_import_takes_any_letter_case_and_remarks_but_not_an_empty_table(tmp_path):
+    study, file = write_study(tmp_path, parameters="a = { bounds = [0, 5] }\nb = 2"), tmp_path / "runs.csv"
+    file.write_text("A,B,y@0,y@1,Remarks\n")
+    assert "no runs" in command("import", study, file).err
+    file.write_text("A,B,y@0,y@1,Remarks\n1,3,1,4,checked\n")
+    assert command("import", study, file).status == 0
+    runs = calibra.open(tmp_path / "study.zarr").runs
+    assert (set(runs.data_vars), runs["a"].item(), runs["b"].item()) == ({"status", "a", "b", "y"}, 1, 3)
+
+
 def test_export_overwrites_nothing_but_an_export(tmp_path):
     store = calibra.run(write_study(tmp_path, "[sample]\nruns = 2"), workers=1).store
     assert [command("export", store, tmp_path / name).status for name in ("x.csv", "x.csv", "data.csv")] == [0, 0, 2]
