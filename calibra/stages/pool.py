@@ -45,6 +45,16 @@ class Pool:
         """The runs that did not fail."""
         return self.where(~self.failed)
 
+    @property
+    def has_repeat(self) -> bool:
+        """Whether two of the runs are at one point."""
+        return len(np.unique(self.x, axis=0)) < len(self)
+
+    def unrun(self, x: Array) -> Indices:
+        """The rows of x, in order, that are neither among these runs nor a repeat of an earlier row."""
+        _, first = np.unique(np.vstack([self.x, x]), axis=0, return_index=True)
+        return np.sort(first[first >= len(self)]) - len(self)
+
 
 class Readings:
     """What each row of the store means to one study. Rows are read once, as they appear."""

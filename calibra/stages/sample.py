@@ -42,8 +42,7 @@ def fill(controller: Controller, size: int, design: Design = latin_hypercube) ->
         stored = pool.x[pool.design]
         points = missing_points(space, stored, size, design, controller.rng("design", len(stored), size))
         if space.integer.all() and not controller.noisy:
-            _, first = np.unique(np.vstack([pool.x, space.snap(points)]), axis=0, return_index=True)
-            return points[np.sort(first[first >= len(pool)]) - len(pool)]
+            return points[pool.unrun(space.snap(points))]
         return points
 
     controller.evaluate(f"design of {size}", choose, design=True)

@@ -40,7 +40,7 @@ def run(controller: Controller, settings: Fit) -> Document:
     for attempt in count():
         left = max(most - controller.spent, 0)
         # One repeat shows whether the simulator is deterministic, so a later fit needs no other.
-        repeats = int(left > 1 and not _has_repeat(controller.pool(held=False).usable))
+        repeats = int(left > 1 and not controller.pool(held=False).usable.has_repeat)
         # Runs are kept back at first, in case a held parameter has to be freed.
         kept_back = left // 3 if controller.held and not attempt and left > _FEWEST_TO_SPLIT else 0
         conclusion = search(
@@ -73,10 +73,6 @@ def run(controller: Controller, settings: Fit) -> Document:
             break
         controller.say("fit: a repeat of the best run gave other outputs, so the simulator is stochastic")
     return record(controller, best, conclusion, known(), {"batch": batch, "max_runs": most, "freed": freed})
-
-
-def _has_repeat(pool: Pool) -> bool:
-    return len(np.unique(pool.x, axis=0)) < len(pool)
 
 
 def _screening_start(controller: Controller) -> Array | None:

@@ -98,9 +98,7 @@ class Campaign:
         """Run the plans as far as the budget goes, and tell how many runs that was."""
         x = np.vstack([self._strays[:0], *plans])
         if not self._controller.noisy:
-            known = self._controller.pool().x
-            first = np.unique(np.vstack([known, x]), axis=0, return_index=True)[1]
-            x = x[np.sort(first[first >= len(known)]) - len(known)]
+            x = x[self._controller.pool().unrun(x)]
         x = x[: max(self._left - reserve, 0)]
         return len(self._controller.evaluate(name, lambda: x))
 

@@ -62,9 +62,9 @@ def _analyse(controller: Controller, inputs: Inputs, pool: Pool) -> Analysis | N
 
 def _test_for_noise(controller: Controller, pool: Pool) -> None:
     """Repeat one run, unless one has been. Noise that nobody declared would otherwise use up the whole budget."""
-    x = pool.usable.x
-    if not controller.noisy and 0 < len(x) == len(np.unique(x, axis=0)):
-        controller.evaluate("repeat", lambda: x[:1], design=True)
+    usable = pool.usable
+    if not controller.noisy and len(usable) and not usable.has_repeat:
+        controller.evaluate("repeat", lambda: usable.x[:1], design=True)
 
 
 def _runs_work_near(pool: Pool, x: Array) -> Mask:
