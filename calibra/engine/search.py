@@ -12,6 +12,7 @@ import numpy as np
 from calibra.core.values import Array, serial_map
 from calibra.engine.controller import Controller
 from calibra.kinds.context import Pool
+from calibra.kinds.likelihood import Loss
 from calibra.kinds.objective import Objective
 from calibra.kinds.optimizer import Conclusion, Evaluations, Optimizer, Problem, SearchContext
 
@@ -40,10 +41,11 @@ class SearchingController(Controller):
         starts: Array | None = None,
         asynchronous: bool = False,
         noisy_reserve: int = 0,
+        loss: Loss | None = None,
     ) -> Conclusion:
         known = self.pool() if known is None else known
         budget = min(budget, self.left)
-        problem = Problem(self.space, budget, Objective(self.space, self.loss), starts=starts)
+        problem = Problem(self.space, budget, Objective(self.space, loss or self.loss), starts=starts)
         if not self.noisy:
             driver = _Driver(self, name, optimizer, problem, batch, known)
             conclusion = driver.run(asynchronous)
@@ -61,7 +63,8 @@ class _Driver:
         self, controller: Controller, name: str, optimizer: Optimizer, problem: Problem, batch: int, known: Pool
     ) -> None:
         self._controller, self._optimizer, self._batch, self._known = controller, optimizer, batch, known
-        self._objective = objective = Objective(controller.space, controller.loss)
+        assert problem.objective is not None
+        self._objective = objective = problem.objective
         direct = controller.direct()
         self._seed = seed = controller.seed(name, len(known))
 

@@ -150,10 +150,12 @@ class StageContext(ABC):
         starts: Array | None = None,
         asynchronous: bool = False,
         noisy_reserve: int = 0,
+        loss: Loss | None = None,
     ) -> Conclusion:
         """Minimise the objective with at most `budget` runs, from the `known` runs (by default, the whole pool).
 
         A search of a simulator that is, or turns out to be, stochastic leaves `noisy_reserve` runs unspent.
+        Another `loss` than the study's must have its cells and its scale.
         The conclusion's `stopped` is "max_runs" if the budget ended the search.
         """
 

@@ -10,6 +10,7 @@ Leading axes broadcast, so one call serves a whole batch of runs or chains.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +18,23 @@ from calibra.core.observations import Cell, Observations
 from calibra.core.settings import Plugin
 from calibra.core.space import Space
 from calibra.core.values import Array
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseModel:
+    """The noise on which standard errors and posteriors rest, for a fit of d parameters."""
+
+    loss: "Loss"
+    """It has the cells, the observations and the scale of y of the loss that was fitted."""
+    y: Array
+    """(m,) the outputs at this loss's own best fit, to first order."""
+    nuisance: Array
+    shift: Array
+    """(d,) from the fit to that point, in the unit cube."""
+    text: str | None = None
+    """Its name in a sentence, if the residuals chose it."""
+    gradient_covariance: Array | None = None
+    """(d, d) how the fitted loss's gradient varies under this noise; None if the noise is that loss's own."""
 
 
 class Loss(ABC):
@@ -95,6 +113,10 @@ class Loss(ABC):
     def replicate(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array | None:
         """(..., n) new measurements with noise, in natural units; None if the loss cannot draw them."""
         return None
+
+    def noise_model(self, y: Array, jacobian: Array) -> NoiseModel:
+        """At a best fit y (m,), with dy/dx (m, d). It is this loss, unless the likelihood lets the residuals choose."""
+        return NoiseModel(self, y, self.profile(y), np.zeros(jacobian.shape[1]))
 
     def check_noise(self, parameters: int) -> None:  # noqa: B027
         """Raise `InputError` if the data cannot determine the noise beside this many free parameters."""

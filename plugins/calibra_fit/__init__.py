@@ -3,9 +3,10 @@
 import calibra
 from calibra_fit.fit import Fit
 from calibra_fit.fit.result import FitResult
+from calibra_fit.residuals import Examined, examine, residual_checks
 from calibra_fit.validation import Validation
 
-__all__ = ["Fit", "FitResult", "Validation"]
+__all__ = ["Examined", "Fit", "FitResult", "Validation", "examine", "residual_checks"]
 
 
 @calibra.hook

@@ -37,7 +37,7 @@ def infer(context: StageContext, settings: PosteriorSettings) -> PosteriorResult
             estimate = sample(context, settings.sampler, known, batch)
         elif known.modes:
             estimate = SequentialDesign(context, settings, known, batch).run()
-        found = summarise(known.target, estimate, context.rng("result"))
+        found = known.examined | summarise(known.target, estimate, context.rng("result"))
     except BREAKDOWNS as error:
         estimate = broken(error, estimate.unstored)
     return PosteriorResult(

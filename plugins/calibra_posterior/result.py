@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from calibra import Along, Array, Mask, StageResult
+from calibra import Along, Array, Mask
+from calibra_fit import Examined
 
 Method: TypeAlias = Literal["emulated", "exact", "hierarchical"]
 Limit: TypeAlias = Literal["data", "bound", "explored"]
@@ -51,7 +52,7 @@ class FreshRuns(_Part):
     passed: bool
 
 
-class PosteriorResult(StageResult):
+class PosteriorResult(Examined):
     """Without draws there are no arrays."""
 
     method: Method

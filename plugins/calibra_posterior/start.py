@@ -1,6 +1,7 @@
 """What each method starts from: the modes, and the density whose modes they are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from calibra.numerics import Replicates, nearest_rows
 from calibra_posterior.discrepancy import DiscrepancyModel
 from calibra_posterior.mode_search import ModeSearch
 from calibra_posterior.modes import Mode, distinct, laplace
+from calibra_posterior.noise import settle_noise
 from calibra_posterior.settings import PosteriorSettings
 from calibra_posterior.target import TargetDensity
 
@@ -26,6 +28,8 @@ class KnownModes:
     modes: list[Mode]
     searched: bool
     """Whether the budget let the search try every candidate."""
+    examined: dict[str, Any] = field(default_factory=dict)
+    """The result's fields that tell of the noise and the residuals."""
 
     @property
     def tail_power(self) -> float:
@@ -47,11 +51,12 @@ def find_modes(context: StageContext, settings: PosteriorSettings, budget: int, 
     search.explore(settings.optimizer)
     if not len(search.optima):
         return KnownModes(TargetDensity(context.space, context.loss), [], searched=False)
+    loss, optima, examined = settle_noise(context, settings, search.optima, budget, batch)
     runs = usable_runs(context)
     discrepancy = None
     if settings.discrepancy.additive or settings.discrepancy.multiplicative:
-        best = runs.mean[nearest_rows(search.optima[0], runs.x, 1)[0]]
-        discrepancy = DiscrepancyModel(settings.discrepancy, context.loss, best)
-    target = TargetDensity(context.space, context.loss, discrepancy)
-    modes = [laplace(target, context.emulator, runs, x, noisy=context.noisy) for x in search.optima]
-    return KnownModes(target, distinct(modes, _LAPLACE_ERROR, join=False), search.finished)
+        best = runs.mean[nearest_rows(optima[0], runs.x, 1)[0]]
+        discrepancy = DiscrepancyModel(settings.discrepancy, loss, best)
+    target = TargetDensity(context.space, loss, discrepancy)
+    modes = [laplace(target, context.emulator, runs, x, noisy=context.noisy) for x in optima]
+    return KnownModes(target, distinct(modes, _LAPLACE_ERROR, join=False), search.finished, examined)

@@ -21,7 +21,9 @@ from calibra_fit.fit.best import best_fields, best_run, confirmed_mean
 from calibra_fit.fit.findings import findings
 from calibra_fit.fit.held import worth_freeing
 from calibra_fit.fit.result import FitResult
+from calibra_fit.fit.slopes import slopes
 from calibra_fit.fit.tuning import TUNING
+from calibra_fit.residuals import examine
 
 
 class Fit(Stage):
@@ -93,6 +95,10 @@ class Fit(Stage):
                 break
             context.say("fit: a repeat of the best run gave other outputs, so the simulator is stochastic")
         found: dict[str, Any] = {} if best is None else best_fields(context, best, conclusion, self._known(context))
+        if best is not None:
+            jacobian = slopes(context, best)
+            noise = context.loss.noise_model(best.y, jacobian)
+            found |= examine(context, best.x, best.y, jacobian, noise)
         return FitResult(
             runs=context.spent,
             max_runs=context.budget,

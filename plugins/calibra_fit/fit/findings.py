@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from calibra import Caveat, Check, Description, Findings, StudyRecord, TextTable, counted, listed, number
 from calibra_fit.fit.result import FitResult, Optimum
+from calibra_fit.residuals import residual_checks
 
 _TITLE = "Best fit"
 _SUMMARY = {"parameters", "nuisance", "neg_log_likelihood", "runs", "stopped", "held", "on_bounds", "optima", "batch"}
@@ -20,8 +19,6 @@ _INDISTINGUISHABLE = 2.0
 """A difference in log-likelihood that a test at 5% would not notice."""
 _LARGE_DISAGREEMENT = 4.0
 """In standard errors, which are themselves rough."""
-_POOR_FIT = 3.0
-"""How many standard errors above 1 the mean squared residual, in stated sds, may lie."""
 
 
 def findings(fit: FitResult, study: StudyRecord) -> Findings:
@@ -33,13 +30,10 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
         return Findings(_TITLE, checks=[nothing], summary=summary)
     values = listed([f"{name} = {number(value)}" for name, value in fit.parameters.items()])
     held = f", with {counted(len(fit.held), 'other')} held by screening" if fit.held else ""
-    checks = [*_checks(fit), *_chi_square(fit, study)]
+    checks = [*_checks(fit), *residual_checks(fit, study)]
     caveats = []
     if "posterior" not in study.stages:
         caveats.append(Caveat("A best fit has no error bars. Add a [posterior] table to learn how sure it is."))
-    if not any(check.name == "chi-square" for check in checks):
-        untested = "No test here says that the model suits the data. Look at the fit and its residuals."
-        caveats.append(Caveat(untested, unless="predictive intervals"))
     return Findings(
         _TITLE,
         answer=[f"The best fit is {values}{held}."],
@@ -107,26 +101,6 @@ def _checks(fit: FitResult) -> Iterator[Check]:
     if any(each < best + _INDISTINGUISHABLE for each in others):
         remedy = "Add a [posterior] table to weigh them."
         yield Check("one optimum", False, f"Other parameter values fit about as well. {remedy}")
-
-
-def _chi_square(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
-    """The test of misfit, where the noise is normal with a stated sd."""
-    seen = study.observations
-    if fit.residual is None or seen is None or not study.normal_noise:
-        return
-    scaled = (fit.residual / seen.sd)[seen.censored == 0]
-    scaled = scaled[np.isfinite(scaled)]
-    if (freedom := len(scaled) - len(fit.parameters)) <= 0:
-        return
-    ratio = float(np.sum(scaled**2)) / freedom
-    found = f"The data scatter about the fit {number(ratio**0.5, 2)} times as widely as their stated sd"
-    # The cube root of a chi-square is nearly normal (Wilson and Hilferty).
-    variance = 2 / (9 * freedom)
-    if ratio ** (1 / 3) > 1 - variance + _POOR_FIT * variance**0.5:
-        remedy = "Check the model, the bounds and the sd."
-        yield Check("chi-square", False, f"{found}, which chance does not explain. {remedy}")
-    else:
-        yield Check("chi-square", True, f"{found}, which is no sign of misfit.")
 
 
 def _methods(fit: FitResult, study: StudyRecord) -> Description:

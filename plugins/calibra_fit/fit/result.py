@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from calibra import Along, Array, Indices, Mask, StageResult
+from calibra import Along, Array, Indices, Mask
+from calibra_fit.residuals import Examined
 
 
 class Optimum(BaseModel):
@@ -16,7 +17,7 @@ class Optimum(BaseModel):
     neg_log_likelihood: float
 
 
-class FitResult(StageResult):
+class FitResult(Examined):
     """Without a usable run, `parameters` is empty. A search's traces, such as `predicted_sd`, are further arrays."""
 
     runs: int
