@@ -121,7 +121,7 @@ def mirror_images(space: Space, x: Array) -> Array:
     return space.encode(np.array(images[: _TUNING.most_mirrors]).reshape(-1, len(x)))
 
 
-def _rough_descent(restarts: int) -> Optimizer:
+def rough_descent(restarts: int) -> Optimizer:
     settings = {"plugin": "trust-region", "tolerance": _TUNING.tolerance, "restarts": restarts}
     optimizer: Optimizer = TypeAdapter(OptimizerChoice).validate_python(settings)
     return optimizer
@@ -207,7 +207,7 @@ class ModeSearch:
             self._noise_is_slight = self._repeats_agree("first repeat", 1, _TUNING.slight_beside_misfit)
         most = _TUNING.search_runs + _TUNING.search_runs_per_parameter * len(self._space)
         budget = min(int(_TUNING.search_share * self._left), most)
-        found = self._search("search", stated or _rough_descent(0 if after_fit else 1), budget)
+        found = self._search("search", stated or rough_descent(0 if after_fit else 1), budget)
         if not len(self._ranked()[0]):
             if len(context.pool()) < _TUNING.fewest_to_give_up:
                 return self.optima
@@ -219,7 +219,7 @@ class ModeSearch:
             agree = self._repeats_agree("repeats", _TUNING.repeats if context.noisy else 1)
             if self._noise_is_slight and not agree:
                 self._noise_is_slight = False
-                found = self._search("search again", stated or _rough_descent(0), self._left // 2)
+                found = self._search("search again", stated or rough_descent(0), self._left // 2)
         return self._ranked()[0].x[:1] if found is None or not len(found) else found
 
     def _try_mirror_images(self) -> None:
@@ -261,7 +261,7 @@ class ModeSearch:
         """(d,) the optimum near the start. Better runs are hidden, or the optimizer would start from them."""
         known = ranked.where(np.arange(nearest_rows(start, ranked.x, 1)[0], len(ranked)))
         budget = min(self._left, _TUNING.descent_runs * (len(start) + 2))
-        ends = self._search(name, _rough_descent(0), budget, known)
+        ends = self._search(name, rough_descent(0), budget, known)
         return np.asarray(known.x[0] if ends is None or not len(ends) else ends[0])
 
     def _is_dead_end(self, end: Array) -> bool:
