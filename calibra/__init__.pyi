@@ -11,7 +11,7 @@ from .core.fingerprint import (
     source_fingerprint as source_fingerprint,
 )
 from .core.observations import Cell as Cell, Observations as Observations
-from .core.priors import Lognormal as Lognormal
+from .core.priors import Lognormal as Lognormal, Prior as Prior
 from .core.settings import (
     Plugin as Plugin,
     Settings as Settings,

@@ -3,10 +3,21 @@
 import calibra
 from calibra_fit.fit import Fit
 from calibra_fit.fit.result import FitResult
+from calibra_fit.profiles.result import Profiled, ProfileInterval, flat_profiles
 from calibra_fit.residuals import Examined, examine, residual_checks
 from calibra_fit.validation import Validation
 
-__all__ = ["Examined", "Fit", "FitResult", "Validation", "examine", "residual_checks"]
+__all__ = [
+    "Examined",
+    "Fit",
+    "FitResult",
+    "ProfileInterval",
+    "Profiled",
+    "Validation",
+    "examine",
+    "flat_profiles",
+    "residual_checks",
+]
 
 
 @calibra.hook

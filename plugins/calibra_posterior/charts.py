@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from calibra import (
     sheets,
     thinned,
 )
+from calibra_fit.profiles.charts import profile_charts
 from calibra_posterior.result import Marginal, PosteriorResult
 
 # What a page holds, and the eye can tell apart.
@@ -36,10 +36,6 @@ _MOST_TRACED, _MOST_CHAINS, _MOST_STEPS = 4, 4, 200
 _BINS = 40
 _TAILS, _ROOM = (0.0005, 0.9995), 0.3
 """A histogram spans these quantiles, and this share more at each side, to show the prior there."""
-_THRESHOLD = 1.92
-"""Half the 95% point of a chi-square with one degree of freedom."""
-_HIGHEST_RISE = 5
-"""A profile is shown up to here, well past the threshold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +80,7 @@ def charts(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Chart]:
         if len(of_simulator := [each for each in parameters if not each.nuisance]) > 1:
             yield _pairs(of_simulator)
         yield from _predictive(posterior, study)
-        names, grid, rise = posterior.profile_parameter, posterior.profile_grid, posterior.profile_rise
-        if names is not None and grid is not None and rise is not None:
-            log = {each.name: each.log for each in parameters}
-            yield from sheets(partial(_profiles, log), list(zip(names.tolist(), grid, rise, strict=True)), _MOST_PANELS)
+        yield from profile_charts(posterior, study)
         yield _chains(parameters)
     real, emulated = posterior.check_real, posterior.check_emulated
     if real is not None and emulated is not None and np.isfinite(real).any():
@@ -176,25 +169,6 @@ def _predictive(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Char
     misfit = (table["observed"] - median) / np.maximum(high - low, 1e-300)
     labels = {"model": "median", "inner": "95%, model", "outer": "95%, with noise"}
     yield from output_charts("predictive", f"{caption}.", table, labels, log=study.log_scale, misfit=misfit)
-
-
-def _profiles(log: dict[str, bool], profiles: Sequence[tuple[str, Array, Array]]) -> Chart:
-    tables, panels = [], []
-    for name, value, rise in profiles:
-        tables.append({"parameter": np.full(len(value), name), "value": value, "rise": rise})
-        low = np.flatnonzero(rise < _HIGHEST_RISE)
-        shown = value[max(low[0] - 1, 0) : low[-1] + 2] if len(low) else value
-        marks: list[Mark] = [
-            Guides(y=_THRESHOLD, dashed=True, label="95% threshold"),
-            Curve(value, rise.clip(max=1e3), label="profile"),  # An infinite rise would not be drawn.
-        ]
-        y = NumberAxis("rise", span=(-0.15, _HIGHEST_RISE), tight=True)
-        panels.append(Panel(marks, NumberAxis(log=log[name], span=shown), y, name))
-    caption = (
-        "Profile likelihoods: the rise in negative log-likelihood when one parameter is moved and the others are "
-        "refitted. A side that ends below the threshold is not closed off by the data, as far as the runs reach."
-    )
-    return Chart("profiles", caption, joined(tables), panels)
 
 
 def _chains(parameters: list[_Sampled]) -> Chart:

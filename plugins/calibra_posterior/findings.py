@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from calibra import Check, Description, Findings, StudyRecord, TextTable, counted, listed, number
-from calibra_posterior.result import Marginal, ModeSummary, PosteriorResult, ProfileInterval
+from calibra_fit import ProfileInterval
+from calibra_posterior.result import Marginal, ModeSummary, PosteriorResult
 
 _TITLE = "Posterior"
 _ANSWERS = {"parameters": dict, "unconstrained": list, "modes": list, "intervals": dict}
-_LIMITS = {"data": "", "bound": " (bound)", "explored": " (or beyond)"}
 _NEARLY_SPENT = 0.8
 """A posterior that gave up with less of its budget used would not be helped by a larger one."""
 _PRATOLA = "Pratola and Chkrebtii (2018). Statistica Sinica 28, 693–720. doi:10.5705/ss.202016.0403."
@@ -114,15 +114,8 @@ def _sentences(posterior: PosteriorResult) -> Iterator[str]:
 
 def _row(name: str, marginal: Marginal, interval: ProfileInterval | None) -> list[str]:
     diagnostics = [f"{marginal.ess:,.0f}", f"{marginal.r_hat:.3f}"]
-    profile = _profile(interval, _digits(marginal)) if interval else ""
+    profile = interval.words(_digits(marginal)) if interval else ""
     return [name, *_median_and_interval(marginal), number(marginal.sd, 3), *diagnostics, profile]
-
-
-def _profile(interval: ProfileInterval, digits: int) -> str:
-    if interval.low_limit == interval.high_limit == "bound":
-        return "bound to bound"
-    ends = (interval.low, interval.low_limit), (interval.high, interval.high_limit)
-    return " to ".join(number(end, digits) + _LIMITS[limit] for end, limit in ends)
 
 
 def _modes(modes: list[ModeSummary]) -> TextTable:

@@ -6,11 +6,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from calibra import Along, Array, Mask
-from calibra_fit import Examined
+from calibra_fit import Examined, Profiled
 
 Method: TypeAlias = Literal["emulated", "exact", "hierarchical"]
-Limit: TypeAlias = Literal["data", "bound", "explored"]
-"""What ends a profile interval: the data, a bound, or the edge of what the runs cover."""
 
 
 class _Part(BaseModel):
@@ -35,13 +33,6 @@ class ModeSummary(_Part):
     """The medians."""
 
 
-class ProfileInterval(_Part):
-    low: float
-    high: float
-    low_limit: Limit
-    high_limit: Limit
-
-
 class FreshRuns(_Part):
     """The check of an emulated posterior."""
 
@@ -52,7 +43,7 @@ class FreshRuns(_Part):
     passed: bool
 
 
-class PosteriorResult(Examined):
+class PosteriorResult(Examined, Profiled):
     """Without draws there are no arrays."""
 
     method: Method
@@ -70,8 +61,6 @@ class PosteriorResult(Examined):
     unconstrained: list[str] = []
     """Those of which the data say little."""
     modes: list[ModeSummary] = []
-    intervals: dict[str, ProfileInterval] = {}
-    """At 95%."""
     check: FreshRuns | None = None
     outside: int | None = None
     """How many observations lie outside their 95% predictive intervals."""
@@ -94,10 +83,6 @@ class PosteriorResult(Examined):
     predictive: Annotated[Array | None, Along("sample", "observation")] = None
     """The same with it, if the loss can draw measurements."""
 
-    profile_parameter: Annotated[NDArray[Any] | None, Along("profile_parameter")] = None
-    profile_grid: Annotated[Array | None, Along("profile_parameter", "profile_point")] = None
-    profile_rise: Annotated[Array | None, Along("profile_parameter", "profile_point")] = None
-    """The rise of the loss; NaN where the runs do not reach."""
     check_real: Annotated[Array | None, Along("check_run")] = None
     """The fresh runs' log-likelihoods; NaN for a failed one."""
     check_emulated: Annotated[Array | None, Along("check_run")] = None

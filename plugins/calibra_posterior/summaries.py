@@ -6,8 +6,8 @@ import numpy as np
 
 from calibra import Array, Chains, Mask, cell_columns
 from calibra.numerics import separate
+from calibra_fit import flat_profiles
 from calibra_posterior.estimate import PosteriorEstimate
-from calibra_posterior.mode_model import EmulatedPosterior
 from calibra_posterior.profiles import profile
 from calibra_posterior.target import TargetDensity
 
@@ -43,7 +43,7 @@ def summarise(target: TargetDensity, estimate: PosteriorEstimate, rng: np.random
     }
     found |= _priors(target, z, densities, log) | _predictions(target, estimate, rng)
     if estimate.emulated is not None and estimate.fault is None:
-        found |= _profiles(estimate.emulated, target.snap(chains.pick(1000, rng)))
+        found |= profile(estimate.emulated, chains.pick(1000, rng))
     found["unconstrained"] = _unconstrained(target, _prior_shares(z, densities), found)
     if (check := estimate.check) is not None:
         figures = {"error": min(check.error, 1e9), "tolerance": check.tolerance, "passed": check.fault is None}
@@ -57,22 +57,9 @@ def summarise(target: TargetDensity, estimate: PosteriorEstimate, rng: np.random
     return found
 
 
-def _profiles(emulated: EmulatedPosterior, x: Array) -> dict[str, Any]:
-    target = emulated.target
-    profiles = profile(emulated, x)
-    explored = [j for j in range(target.d) if np.isfinite(profiles.rise[j]).any()]
-    return {
-        "intervals": {target.space.names[j]: _interval(target, j, profiles.interval(j)) for j in explored},
-        "profile_parameter": np.array(target.space.names),
-        "profile_grid": target.space.decode(profiles.grid.T).T,
-        "profile_rise": profiles.rise,
-    }
-
-
 def _unconstrained(target: TargetDensity, shares: Array, found: dict[str, Any]) -> list[str]:
     """Those that keep most of their prior, and with one mode those whose profile runs from bound to bound."""
-    intervals = found.get("intervals", {}) if len(found["modes"]) == 1 else {}
-    flat = [name for name, ends in intervals.items() if ends["low_limit"] == ends["high_limit"] == "bound"]
+    flat = flat_profiles(found) if len(found["modes"]) == 1 else []
     return [name for j, name in enumerate(target.space.names) if shares[j] > _UNINFORMED or name in flat]
 
 
@@ -91,12 +78,6 @@ def _statistics(draws: Array, chains: Chains, j: int) -> dict[str, float]:
         | dict(zip(_QUANTILES, quantiles, strict=True))
         | {"ess": float(chains.ess[j]), "r_hat": float(chains.r_hat[j])}
     )
-
-
-def _interval(target: TargetDensity, j: int, ends: list[tuple[float, str]]) -> dict[str, Any]:
-    (low, low_limit), (high, high_limit) = ends
-    values = target.space.decode(np.outer([low, high], np.ones(target.d)))[:, j].tolist()
-    return {"low": values[0], "high": values[1], "low_limit": low_limit, "high_limit": high_limit}
 
 
 def _prior_densities(target: TargetDensity) -> Array:
