@@ -29,6 +29,11 @@ def _gamma(value: Array, shape: float, rate: float) -> Array:
     return (shape - 1) * _log(value) - rate * value + shape * math.log(rate) - math.lgamma(shape)
 
 
+def _student_t(deviation: Array, scale: float, dof: float) -> Array:
+    constant = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - math.log(scale * math.sqrt(dof * math.pi))
+    return np.asarray(constant - (dof + 1) / 2 * np.log1p((deviation / scale) ** 2 / dof))
+
+
 class Normal(Settings):
     """A normal density."""
 
@@ -71,6 +76,29 @@ class LogLaplace(Settings):
 
     def log_density(self, value: Array) -> Array:
         return _laplace(_log(value / self.median), self.scale_log) - _log(value)
+
+
+class Cauchy(Settings):
+    """A Cauchy density. With bounds that start at its location, it is a half-Cauchy."""
+
+    kind: Literal["cauchy"] = "cauchy"
+    location: float
+    scale: PositiveFloat
+
+    def log_density(self, value: Array) -> Array:
+        return _student_t(value - self.location, self.scale, 1)
+
+
+class StudentT(Settings):
+    """A Student-t density: a Cauchy with 1 degree of freedom, and nearly normal with 30."""
+
+    kind: Literal["student-t"] = "student-t"
+    location: float
+    scale: PositiveFloat
+    dof: PositiveFloat
+
+    def log_density(self, value: Array) -> Array:
+        return _student_t(value - self.location, self.scale, self.dof)
 
 
 class Exponential(Settings):
@@ -126,13 +154,13 @@ class Uniform(Settings):
 
 
 Prior = Annotated[
-    Normal | Lognormal | Laplace | LogLaplace | Exponential | Gamma | ChiSquare | Beta | Uniform,
+    Normal | Lognormal | Laplace | LogLaplace | Cauchy | StudentT | Exponential | Gamma | ChiSquare | Beta | Uniform,
     Field(discriminator="kind"),
 ]
 
 
 def support(prior: Prior) -> tuple[float, float]:
     """The range outside which the density is zero."""
-    if isinstance(prior, Normal | Laplace | Uniform):
+    if isinstance(prior, Normal | Laplace | Cauchy | StudentT | Uniform):
         return -math.inf, math.inf
     return 0.0, 1.0 if isinstance(prior, Beta) else math.inf

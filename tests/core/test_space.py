@@ -41,6 +41,8 @@ def test_the_default_is_the_middle_of_the_scale():
         ({"kind": "lognormal", "median": 0.3, "sd_log": 0.5}, stats.lognorm(0.5, scale=0.3)),
         ({"kind": "laplace", "mean": 0.4, "scale": 0.2}, stats.laplace(0.4, 0.2)),
         ({"kind": "log-laplace", "median": 0.3, "scale_log": 0.5}, stats.loglaplace(2, scale=0.3)),
+        ({"kind": "cauchy", "location": -0.1, "scale": 0.2}, stats.cauchy(-0.1, 0.2)),
+        ({"kind": "student-t", "location": 0.4, "scale": 0.1, "dof": 3.5}, stats.t(3.5, 0.4, 0.1)),
         ({"kind": "exponential", "rate": 3}, stats.expon(scale=1 / 3)),
         ({"kind": "gamma", "shape": 2.5, "rate": 3}, stats.gamma(2.5, scale=1 / 3)),
         ({"kind": "chi-square", "dof": 6}, stats.chi2(6)),
