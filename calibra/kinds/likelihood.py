@@ -35,6 +35,8 @@ class NoiseModel:
     """Its name in a sentence, if the residuals chose it."""
     gradient_covariance: Array | None = None
     """(d, d) how the fitted loss's gradient varies under this noise; None if the noise is that loss's own."""
+    dof: float | None = None
+    """How well that covariance is known, as the degrees of freedom of a chi-square."""
 
 
 class Loss(ABC):
@@ -114,8 +116,16 @@ class Loss(ABC):
         """(..., n) new measurements with noise, in natural units; None if the loss cannot draw them."""
         return None
 
-    def noise_model(self, y: Array, jacobian: Array) -> NoiseModel:
-        """At a best fit y (m,), with dy/dx (m, d). It is this loss, unless the likelihood lets the residuals choose."""
+    @property
+    def first_search(self) -> "Loss | None":
+        """A loss of the same y to search under first, if this one flattens the misfit and so hides the best basin."""
+        return None
+
+    def noise_model(self, y: Array, jacobian: Array, *, independent: bool = False) -> NoiseModel:
+        """At a best fit y (m,), with dy/dx (m, d). It is this loss, unless the likelihood lets the residuals choose.
+
+        `independent` rules out a correlation, for a caller that models it in another way.
+        """
         return NoiseModel(self, y, self.profile(y), np.zeros(jacobian.shape[1]))
 
     def check_noise(self, parameters: int) -> None:  # noqa: B027

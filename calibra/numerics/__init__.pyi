@@ -1,3 +1,4 @@
+from .autoregression import Autoregression as Autoregression
 from .chains import LEAST_ESS as LEAST_ESS, Chains as Chains
 from .descent import (
     bounded_step as bounded_step,

@@ -1,13 +1,13 @@
 """Levenberg-Marquardt descents inside a box, many at once: k descents of d unknowns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from calibra.core.values import Array, Mask
 
-Quadratics = Callable[[Array], tuple[Array, Array, Array]]
+Quadratics = Callable[..., tuple[Array, Array, Array]]
 """x (k, d) to values (k,), gradients (k, d) and positive semi-definite curvatures (k, d, d), such as Gauss-Newton's."""
 
 
@@ -73,16 +73,18 @@ def levenberg_marquardt(
     scale: Array | float = 1.0,
     tolerance: float = 1e-6,
     iterations: int = 50,
+    given: Sequence[Array] = (),
 ) -> tuple[Array, Array]:
     """Local minima (k, d) in the unit cube and their values (k,), from `starts` (k, d).
 
     Only the `free` entries, (d,) or (k, d), move, at first by about `scale` (d,). A descent ends when a step changes
     its value by less than `tolerance`. One that starts where the value is not finite stays, and has the value infinity.
+    Each array in `given` has a row for each descent, and `quadratics` gets those of its points as further arguments.
     """
     x = np.array(starts, dtype=float)
     movable = np.broadcast_to(free, x.shape)
     metric = np.eye(x.shape[1]) / np.square(scale)
-    value, gradient, matrix = (np.array(each, dtype=float) for each in quadratics(x))
+    value, gradient, matrix = (np.array(each, dtype=float) for each in quadratics(x, *given))
     value[~np.isfinite(value)] = np.inf
     damping = np.full(len(x), _DAMPING.first)
     active = np.flatnonzero(np.isfinite(value))
@@ -94,7 +96,7 @@ def levenberg_marquardt(
         damped = matrix[active] + damping[active, None, None] * metric
         step, _ = bounded_step(gradient[active], damped, least, most)
         trial = np.clip(at + step, 0, 1)
-        found = quadratics(trial)
+        found = quadratics(trial, *(each[active] for each in given))
         gain = value[active] - found[0]
         better = np.isfinite(gain) & (gain > 0)
         for kept, new in zip((x, value, gradient, matrix), (trial, *found), strict=True):

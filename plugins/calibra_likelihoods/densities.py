@@ -34,17 +34,23 @@ class NormalDensity:
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.standard_normal(shape)
 
+    def normal_score(self, t: Array) -> Array:
+        """The standard normal value with as much mass below it."""
+        return t
+
 
 @dataclass(frozen=True)
 class StudentDensity:
     """Student's density, with the methods of `NormalDensity`."""
 
-    dof: float
+    dof: float | Array
+    """One number, or (..., 1)."""
 
     def cost(self, t: Array) -> Array:
-        half = (self.dof + 1) / 2
-        constant = math.lgamma(self.dof / 2) - math.lgamma(half) + 0.5 * math.log(self.dof * math.pi)
-        return half * np.log1p(t * t / self.dof) + constant
+        from scipy.special import betaln
+
+        constant = betaln(self.dof / 2, 0.5) + 0.5 * np.log(self.dof)
+        return np.asarray((self.dof + 1) / 2 * np.log1p(t * t / self.dof) + constant)
 
     def weight(self, t: Array) -> Array:
         return (self.dof + 1) / (self.dof + t * t)
@@ -64,3 +70,8 @@ class StudentDensity:
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
         return rng.standard_t(self.dof, shape)
+
+    def normal_score(self, t: Array) -> Array:
+        from scipy.special import ndtri_exp
+
+        return np.asarray(-np.sign(t) * ndtri_exp(-self.tail_cost(-np.abs(t))))

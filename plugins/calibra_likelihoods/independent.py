@@ -143,6 +143,16 @@ class IndependentLoss(ContinuousLoss):
 
         return self.noise.minimise(derivative, root_mean_square, 1.5 * self._counts)
 
+    def standardised(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
+        t = self.misfit(y) / self._sigma(y, nuisance)
+        scores = self._density.normal_score(t)
+        if self._limits.size:
+            from scipy.special import ndtri_exp
+
+            beyond = self._density.tail_cost(self._side * t[..., self._limits])
+            scores[..., self._limits] = self._side * ndtri_exp(-beyond - rng.standard_exponential(beyond.shape))
+        return scores
+
     def replicate(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
         mean, sigma = np.broadcast_arrays(self.by_cell.spread(y), self._sigma(y, nuisance))
         return self.natural(mean + sigma * self._density.draw(rng, mean.shape))
