@@ -73,7 +73,7 @@ from .kinds.findings import (
     cells_of as cells_of,
 )
 from .kinds.generations import Generations as Generations
-from .kinds.likelihood import Likelihood as Likelihood, Loss as Loss, NoiseModel as NoiseModel
+from .kinds.likelihood import Fault as Fault, Likelihood as Likelihood, Loss as Loss, NoiseModel as NoiseModel
 from .kinds.objective import Objective as Objective
 from .kinds.optimizer import (
     Conclusion as Conclusion,

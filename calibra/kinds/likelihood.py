@@ -11,6 +11,7 @@ Leading axes broadcast, so one call serves a whole batch of runs or chains.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -18,6 +19,11 @@ from calibra.core.observations import Cell, Observations
 from calibra.core.settings import Plugin
 from calibra.core.space import Space
 from calibra.core.values import Array
+from calibra.kinds.scores import draw_count, simulated_scores
+
+Fault: TypeAlias = Literal["wide", "narrow", "correlation", "offsets", "spread", "tails"]
+"""How residuals can contradict a noise model: by their size, their order, their groups, or their shape."""
+_STEP = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +127,33 @@ class Loss(ABC):
         """A loss of the same y to search under first, if this one flattens the misfit and so hides the best basin."""
         return None
 
+    def standardised(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array | None:
+        """(n,) normal scores at one y (m,): independent standard normals, if the model and the noise are right.
+
+        A score rises with its observation, and is NaN for one that has none. With None, residuals go untested.
+        Counts and limits take a random place within their share of the distribution (randomised quantile residuals).
+        By default the scores come from `replicate`, or else from `slope`'s weights. Override if noise is correlated.
+        """
+        count = draw_count(len(self.observations))
+        draws = self.replicate(np.tile(y, (count, 1)), np.tile(nuisance, (count, 1)), rng)
+        if draws is None:
+            return self._weighted_residuals(y, nuisance)
+        return simulated_scores(self.observations, draws, rng)
+
+    def _weighted_residuals(self, y: Array, nuisance: Array) -> Array | None:
+        """Pearson's residuals, if each observation has a cell and the cells do not interact."""
+        seen, weights = self.observations, self.slope(y, nuisance)[1]
+        together = self.curvature(y, nuisance, np.ones((len(y), 1))).item()
+        if self.cells != seen.cells or not np.isclose(together, weights.sum(), atol=0):
+            return None
+        # Replicates share their cell's weight as their sds say, or else equally.
+        precision = seen.sd**-2.0 if np.isfinite(seen.sd).all() else np.ones(len(seen))
+        weights = precision * (weights / np.bincount(seen.index, precision))[seen.index]
+        residuals, step = self.residuals(y, nuisance), _STEP * (np.abs(y) + (np.abs(y).mean() or 1))
+        # The weights are for y, which may have other units than the residuals.
+        units = np.abs(self.residuals(y + step, nuisance) - residuals) / step[seen.index]
+        return residuals * np.sqrt(weights) / np.where((units > 0) & (seen.censored == 0), units, np.nan)
+
     def noise_model(self, y: Array, jacobian: Array, *, independent: bool = False) -> NoiseModel:
         """At a best fit y (m,), with dy/dx (m, d). It is this loss, unless the likelihood lets the residuals choose.
 
@@ -146,6 +179,10 @@ class Likelihood(Plugin):
     def stated_sd(self, observations: Observations) -> Array:
         """(n,) each observation's sd on this likelihood's scale, where it is known before any run; NaN elsewhere."""
         return np.full(len(observations), np.nan)
+
+    def remedy(self, fault: Fault) -> str | None:
+        """What to do if the residuals show this fault and the model is right. With None, the advice is general."""
+        return None
 
     @property
     def log_scale(self) -> bool:

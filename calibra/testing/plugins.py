@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from calibra.core.errors import InputError
 from calibra.core.masks import masked_as_nan
 from calibra.core.observations import Cell, Observations
 from calibra.core.runs import TIME
@@ -26,6 +27,10 @@ from calibra.store.records import pack, unpack
 from calibra.study.model import Study
 from calibra.study.wiring import Wiring
 from calibra.testing.promises import checked, require, require_array, same, shipped
+
+_SCORES_TO_TEST = 600
+_SCORE_MARGIN = 5.0
+"""In standard errors of their mean, which then catches an sd that is 20% off."""
 
 
 def _derivatives(function: Callable[[Array], Array], at: Array, steps: Array) -> Array:
@@ -136,6 +141,35 @@ def check_likelihood(
         near = own.snap(own.encode(nuisance) + moves)
         cost = loss.value(np.tile(y, (len(near), 1)), own.decode(near)) - own.log_priors(near).sum(-1)
         require(cost[0] <= cost.min() + 1e-4, "profile must give the best nuisance parameters")
+    _check_scores(likelihood, loss, y, nuisance)
+
+
+def _check_scores(likelihood: Likelihood, loss: Loss, y: Array, nuisance: Array) -> None:
+    seen, rng = loss.observations, np.random.default_rng(0)
+    scores, again = (loss.standardised(y, nuisance, np.random.default_rng(1)) for _ in range(2))
+    if scores is None:
+        return
+    require(np.shape(scores) == (len(seen),), f"standardised must have the shape {(len(seen),)}")
+    require(~np.isinf(scores), "standardised must not be infinite")
+    require(same(scores, again), "standardised must take its random numbers from rng")
+    drawn = []
+    for _ in range(_SCORES_TO_TEST // len(seen) + 1):
+        if (values := loss.replicate(y, nuisance, rng)) is None:
+            return
+        try:
+            other = likelihood.bind(replace(seen, value=values, censored=np.zeros_like(seen.censored)))
+        except InputError:  # Such as a likelihood whose data are in its own files.
+            return
+        if other.nuisance.names == loss.nuisance.names:
+            drawn.append(other.standardised(y, nuisance, rng))
+    pooled = np.concatenate([[], *(each[np.isfinite(each)] for each in drawn if each is not None)])
+    if len(pooled):
+        margin = _SCORE_MARGIN / np.sqrt(len(pooled))
+        require(
+            abs(pooled.mean()) < margin and abs(pooled.std() - 1) < margin,
+            f"standardised must make replicates standard normal, not of mean {pooled.mean():.2f} "
+            f"and sd {pooled.std():.2f}",
+        )
 
 
 def _smooth(x: Array) -> Array:

@@ -7,7 +7,7 @@ k is a count, and a negative binomial count has the variance μ + dispersion × 
 import numpy as np
 from pydantic import PositiveFloat
 
-from calibra import Array, Description, InputError, Likelihood, Loss, Observations, Space
+from calibra import Array, Description, Fault, InputError, Likelihood, Loss, Observations, Space
 from calibra_likelihoods.continuous import FEWEST_VALUES
 from calibra_likelihoods.levels import Levels, by_output, refuse_first
 from calibra_likelihoods.partition import Partition
@@ -16,6 +16,11 @@ _ROUNDING = 1e-6
 """How far below 0 a solver's error may take a mean."""
 _LEAST_ROOT = 1e-6
 _LEAST_DISPERSION, _MOST_DISPERSION = 1e-9, 1e15
+_REMEDIES = {
+    "narrow": "If these are smoothed or scaled counts, give the raw ones, or remove the [likelihood] table.",
+    "correlation": "If the counts are running totals, fit the new ones of each period. "
+    "If their noise drifts, remove the [likelihood] table.",
+}
 
 
 class Poisson(Likelihood):
@@ -29,6 +34,9 @@ class Poisson(Likelihood):
 
     def describe(self) -> Description:
         return Description("Poisson counts")
+
+    def remedy(self, fault: Fault) -> str:
+        return _REMEDIES.get(fault, 'If the counts are overdispersed, set plugin = "negative-binomial".')
 
 
 class NegativeBinomial(Likelihood):
@@ -45,6 +53,11 @@ class NegativeBinomial(Likelihood):
 
     def describe(self) -> Description:
         return Description("negative binomial counts")
+
+    def remedy(self, fault: Fault) -> str:
+        if self.dispersion is not None and fault in ("wide", "narrow", "tails"):
+            return "If the stated dispersion is a guess, remove it under [likelihood], and it is estimated."
+        return _REMEDIES.get(fault, 'If the counts vary in another way, try plugin = "student-t".')
 
 
 def _root(outputs: Array) -> Array:
@@ -99,6 +112,24 @@ class PoissonLoss(Loss):
 
     def residuals(self, y: Array, nuisance: Array) -> Array:
         return np.asarray(self._root_k - self._by_cell.spread(y))
+
+    def _chances(self, mean: Array, nuisance: Array) -> tuple[Array, Array, Array]:
+        """The chances of fewer than k and of more than k, and the log of that of k itself."""
+        from scipy.special import gammainc, gammaincc, gammaln
+
+        k = self._k
+        return gammaincc(k, mean), gammainc(k + 1, mean), k * np.log(mean) - mean - gammaln(k + 1)
+
+    def standardised(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
+        from scipy.special import ndtri_exp
+
+        fewer, more, log_own = self._chances(self._positive_root(y) ** 2, nuisance)
+        share = rng.uniform(size=len(self._k))
+        # In logs, so that the count's own chance still tells how far out it is where the tail's underflows.
+        with np.errstate(divide="ignore"):
+            below = np.logaddexp(np.log(np.where(self._k > 0, fewer, 0)), np.log(share) + log_own)
+            above = np.logaddexp(np.log(more), np.log1p(-share) + log_own)
+        return np.asarray(np.where(below < above, 1, -1) * ndtri_exp(np.minimum(below, above)))
 
     def _rate(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
         return self.fitted(y, nuisance) + np.zeros((*nuisance.shape[:-1], 1))
@@ -155,6 +186,13 @@ class NegativeBinomialLoss(PoissonLoss):
         found = levels.minimise(derivative, starts, self._counts / 3)
         first, second = levels.sum(self._costs(mean, levels.at(found)))
         return np.asarray(np.where(first <= second, found[0], found[1]))
+
+    def _chances(self, mean: Array, nuisance: Array) -> tuple[Array, Array, Array]:
+        from scipy.special import betainc
+
+        dispersion = self._dispersion.at(nuisance)
+        k, r = self._k, 1 / dispersion
+        return betainc(r, k, r / (r + mean)), betainc(k + 1, r, mean / (r + mean)), -self._costs(mean, dispersion)
 
     def check_noise(self, parameters: int) -> None:
         for name, count in zip(self.nuisance.names, self._counts, strict=True):

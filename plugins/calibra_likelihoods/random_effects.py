@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from calibra import Array, Description, InputError, Loss, Observations, Parameter, Space
+from calibra import Array, Description, Fault, InputError, Loss, Observations, Parameter, Space
 from calibra_likelihoods.continuous import Continuous, ContinuousLoss
 from calibra_likelihoods.levels import refuse_first
 from calibra_likelihoods.partition import Partition
@@ -32,6 +32,12 @@ class RandomEffects(Continuous):
 
     def describe(self) -> Description:
         return self._on_its_scale("normal noise and a normal random effect for each group")
+
+    def remedy(self, fault: Fault) -> str | None:
+        return {
+            "offsets": "If the values share shifts in another way, say which in the data's group column.",
+            "spread": None if self.log_scale else 'If the noise grows with the level, set scale = "log".',
+        }.get(fault)
 
 
 class RandomEffectsLoss(ContinuousLoss):
@@ -115,6 +121,12 @@ class RandomEffectsLoss(ContinuousLoss):
                     f"{self.observations.source} has one value in each group, which cannot tell {name} from the "
                     'groups\' effects. Add an sd column, or use the likelihood "gaussian".'
                 )
+
+    def standardised(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
+        """Only a group's mean is inflated by its effect, so shrinking that mean whitens the group."""
+        precision, inflation = self._split(nuisance)
+        within, mean, _ = self._centred(self.misfit(y), precision)
+        return np.asarray(np.sqrt(precision) * (within + self._groups.spread(mean / np.sqrt(inflation))))
 
     def replicate(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
         precision, inflation = self._split(nuisance)

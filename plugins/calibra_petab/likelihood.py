@@ -2,11 +2,20 @@
 
 import numpy as np
 
-from calibra import Array, Description, InputError, Likelihood, Loss, Observations, Parameter, Space, StudyFile
+from calibra import Array, Description, Fault, InputError, Likelihood, Loss, Observations, Parameter, Space, StudyFile
 from calibra.numerics import damped_solve
 from calibra_petab.measurements import Measurements, log_factors, scatter
 from calibra_petab.problem import PetabProblem, load_problem
 from calibra_petab.profiling import Profiler
+
+_REMEDIES = {
+    "wide": "If the noise is larger than the tables say, estimate the noiseParameters, within wide bounds.",
+    "narrow": "Correct the noiseFormula or the noiseParameters, or estimate them.",
+    "correlation": "PEtab's noise is independent, so if it drifts, average neighbouring measurements.",
+    "offsets": "If each experiment has a scale or an offset of its own, estimate it through observableParameters.",
+    "spread": "Let the noiseFormula grow with the observable, or set observableTransformation to log.",
+    "tails": "If such values are to be expected, set noiseDistribution to laplace.",
+}
 
 
 class PetabLikelihood(Likelihood):
@@ -20,6 +29,9 @@ class PetabLikelihood(Likelihood):
 
     def describe(self) -> Description:
         return Description("the observables and noise of the PEtab problem")
+
+    def remedy(self, fault: Fault) -> str:
+        return _REMEDIES[fault]
 
 
 class PetabLoss(Loss):
@@ -102,6 +114,13 @@ class PetabLoss(Loss):
 
     def residuals(self, y: Array, nuisance: Array) -> Array:
         return np.asarray(self._measurements.z - self._predict(y, nuisance)[0])
+
+    def standardised(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
+        from scipy.special import ndtri_exp
+
+        mean, noise = self._predict(y, nuisance)
+        t = (self._measurements.z - mean) / noise
+        return np.asarray(np.where(self._measurements.laplace, -np.sign(t) * ndtri_exp(-np.abs(t) - np.log(2)), t))
 
     def replicate(self, y: Array, nuisance: Array, rng: np.random.Generator) -> Array:
         mean, noise = self._predict(y, nuisance)
