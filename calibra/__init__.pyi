@@ -29,7 +29,13 @@ from .core.values import (
     latin_hypercube as latin_hypercube,
     suggest as suggest,
 )
-from .core.words import Description as Description, counted as counted, listed as listed, number as number
+from .core.words import (
+    Description as Description,
+    counted as counted,
+    listed as listed,
+    number as number,
+    rounded as rounded,
+)
 from .kinds.acquisition import Acquisition as Acquisition
 from .kinds.charts.bounds import bounds_panel as bounds_panel
 from .kinds.charts.chart import (

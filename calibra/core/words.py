@@ -4,6 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+_MOST_DIGITS = 15
+"""All that a double is sure to hold."""
+_PLAIN_EXPONENTS = range(-5, 9)
+"""Figures of these sizes are easier to read without a power of ten."""
+
 
 @dataclass(frozen=True)
 class Description:
@@ -16,6 +21,27 @@ class Description:
 def number(value: float, digits: int = 4) -> str:
     """A figure with this many significant digits."""
     return f"{value:.{digits}g}" if math.isfinite(value) else "n/a"
+
+
+def rounded(value: float, error: float | None) -> str:
+    """A figure down to the second digit of its error, such as 59000.11344 for 0.00033; without one, to six digits.
+
+    `rounded(error, error)` gives the error to match.
+    """
+    if error is None or not (0 < error < math.inf and math.isfinite(value)):
+        return number(value, 6)
+    last = _exponent(error, 2) - 1
+    value = round(value, -last)
+    first = _exponent(max(abs(value), error), _MOST_DIGITS)
+    last = max(last, first - _MOST_DIGITS + 1)
+    if first in _PLAIN_EXPONENTS:
+        return f"{value:z.{max(-last, 0)}f}"
+    return f"{value:.{max(_exponent(value, _MOST_DIGITS) - last, 0)}e}" if value else "0"
+
+
+def _exponent(value: float, digits: int) -> int:
+    """The power of ten of the first digit, after rounding to so many."""
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
 
 
 def counted(count: int, noun: str) -> str:
