@@ -20,7 +20,12 @@ class Posterior(PosteriorSettings):
     def run(self, context: calibra.StageContext) -> PosteriorResult:
         from calibra_posterior.inference import infer
 
-        return infer(context, self)
+        # What matters little over the whole box may still be uncertain enough to widen the others' intervals.
+        held = context.held
+        context.hold({})
+        result = infer(context, self)
+        context.hold(held)
+        return result
 
     @staticmethod
     def findings(result: PosteriorResult, study: calibra.StudyRecord) -> calibra.Findings:

@@ -194,7 +194,8 @@ class ModeSearch:
         found = self._optimize(stated, after_fit=fit is not None and fit.stopped == "converged")
         if not len(found):
             return
-        earlier = [[each.parameters[name] for name in self._space.names] for each in fit.optima] if fit else []
+        named = [fit.held | each.parameters for each in fit.optima] if fit else []
+        earlier = [[each[name] for name in self._space.names] for each in named]
         self.optima = np.vstack([found, self._space.encode(np.reshape(earlier, (-1, len(self._space))))])
         self._try_mirror_images()
         self._try_candidates()

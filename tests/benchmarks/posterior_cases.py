@@ -162,3 +162,116 @@ TOYS = {
         lambda v: 0.09 * v[0][:, None, None] ** 2 * np.eye(6),
     ),
 }
+
+
+@dataclass(frozen=True)
+class Ridge(Toy):
+    """The data fix some combinations of the parameters, and say nothing of the last few.
+
+    `solve` takes the outputs (m, n) and those last parameters, and gives the first m with the size of their Jacobian.
+    """
+
+    solve: Callable | None = None
+
+    def reference(self, count=100_000):
+        """By importance sampling along the ridge, which no grid could resolve."""
+        space, rng, m = self.study().space, np.random.default_rng(0), len(self.data)
+        low, high = space.low[:, None], space.high[:, None]
+        rest = np.exp(rng.uniform(np.log(low[m:]), np.log(high[m:]), (len(space) - m, 2_000_000)))
+        first, jacobian = self.solve(rng.normal(np.c_[self.data], self.sd, (m, rest.shape[1])), rest)
+        values = np.vstack([first, rest])
+        weights = jacobian * rest.prod(0) / values[space.log].prod(0) * ((low <= values) & (values <= high)).all(0)
+        return values.T[rng.choice(len(weights), count, p=weights / weights.sum())]
+
+
+def _products(sd, **parameters):
+    """Each of the first half of the parameters, times one of the second."""
+    m = len(parameters) // 2
+    return Ridge(lambda v: v[:m] * v[m:], parameters, [6, 3, 10][:m], sd, solve=lambda y, r: (y / r, 1 / r.prod(0)))
+
+
+def _ratios(sd, **parameters):
+    """Each parameter over the last."""
+    m = len(parameters) - 1
+    return Ridge(lambda v: v[:m] / v[m], parameters, [2, 0.5, 1.2][:m], sd, solve=lambda y, r: (y * r, r[0] ** m))
+
+
+_WIDE, _TENS, _LOG = box(0.1, 100), box(0.5, 20), box(0.1, 100, scale="log")
+RIDGES = {
+    "product": _products(0.06, a=_TENS, b=_TENS),
+    "wide product": _products(0.06, a=_WIDE, b=_WIDE),
+    "thin product": _products(0.005, a=_TENS, b=_TENS),
+    "product of a log scale": _products(0.06, a=_LOG, b=_WIDE),
+    "two products": _products(0.06, a=_TENS, b=_TENS, c=_TENS, d=_TENS),
+    "three products": _products(0.1, **dict.fromkeys("abcdef", _TENS)),
+    "triple product": Ridge(
+        lambda v: [v.prod(0)], dict.fromkeys("abc", _TENS), [20], 0.2, solve=lambda y, r: (y / r.prod(0), 1 / r.prod(0))
+    ),
+    "ratio": _ratios(0.01, V=_WIDE, K=_LOG),
+    "four ratios": _ratios(0.01, **dict.fromkeys("abcd", _WIDE)),
+    "four ratios, log scales": _ratios(0.01, **dict.fromkeys("abcd", _LOG)),
+    "four ratios, mixed scales": _ratios(0.01, a=_WIDE, b=_LOG, c=_LOG, d=_LOG),
+}
+
+
+def tail_errors(draws, reference):
+    """The worst error in the share beyond a 2.5% or 97.5% quantile, and the ratios of the 95% intervals' widths."""
+    ends, true_ends = (
+        np.quantile(each[:, : reference.shape[1]], [0.025, 0.975], axis=0) for each in (draws, reference)
+    )
+    beyond = np.array([(reference < ends[0]).mean(0), (reference > ends[1]).mean(0)])
+    true_beyond = np.array([(reference < true_ends[0]).mean(0), (reference > true_ends[1]).mean(0)])
+    return np.abs(beyond - true_beyond).max(), np.ptp(ends, axis=0) / np.ptp(true_ends, axis=0)
+
+
+def _tied(top, sd, count_sd, **scale):
+    """n of them give a total n × a, which is well known, and n itself only roughly."""
+    parameters = {"n": box(1, top, integer=True), "a": box(0.2, 8, **scale)}
+    return Toy(lambda v: [v[0] * v[1], v[0] * sd / count_sd], parameters, [12, 0.4 * top * sd / count_sd], sd)
+
+
+def _erlang(v):
+    return [v[2] * np.exp(-v[0] * np.log1p(s / v[1])) for s in (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)]
+
+
+TIED = {
+    "count and size": _tied(12, 0.05, 1.5),
+    "count and size, log scale": _tied(20, 0.1, 2, scale="log"),
+    "many counts": _tied(60, 0.05, 6),
+    "stages and rate": Toy(
+        _erlang,
+        {"n": box(1, 15, integer=True), "k": box(0.2, 8), "top": box(0.8, 1.2)},
+        _noisy(_erlang([6, 2, 1]), 0.01),
+        0.01,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Screened(Toy):
+    """A linear model with normal priors, after screening and a fit. Its posterior is normal."""
+
+    def study(self, seed=0, **posterior):
+        plain = super().study(seed)
+        stages = {"sensitivity": {"fix_below": 0.01}, "fit": {}, "posterior": posterior, "validation": {}}
+        return calibra.Study(
+            simulator=plain.simulator, parameters=self.parameters, data=plain.data, seed=seed, **stages
+        )
+
+    def reference(self, count=100_000):
+        slopes = self.model(np.eye(len(self.parameters))) / self.sd
+        covariance = np.linalg.inv(slopes.T @ slopes + np.eye(len(self.parameters)))
+        mean = covariance @ slopes.T @ self.data / self.sd
+        return np.random.default_rng(0).multivariate_normal(mean, covariance, count)
+
+
+def _screened(size):
+    """Three parameters matter. Each of the others moves the outputs as they do, by about a measurement's sd."""
+    rng = np.random.default_rng(size)
+    main = rng.normal(size=(12, 3))
+    slopes = np.c_[main, 0.01 * (main @ rng.normal(size=(3, size - 3)) + 0.3 * rng.normal(size=(12, size - 3)))]
+    parameters = {f"p{j}": box(-5, 5, prior={"kind": "normal", "mean": 0, "sd": 1}) for j in range(size)}
+    return Screened(lambda v: slopes @ v, parameters, _noisy(main @ [0.5, -1, 0.8], 0.03), 0.03)
+
+
+SCREENED = {f"3 of {size}": _screened(size) for size in (6, 15, 20)}

@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from benchmarks import posterior_cases
-from benchmarks.posterior_cases import TOYS, Toy, box, draws_of, errors, jak_stat, jak_stat_errors
+from benchmarks.posterior_cases import SCREENED, TOYS, Toy, box, draws_of, errors, jak_stat, jak_stat_errors
 from studies import BIN, command, write_study
 
 import calibra
@@ -52,6 +52,18 @@ def test_two_equal_modes_get_equal_mass(run, method):
     result = run(TOYS["two modes"].study(method=method))
     assert len(verified(result)["modes"]) == 2
     assert (draws_of(result)[:, 0] < 1).mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_parameters_that_screening_held_widen_the_others_and_stay_held_afterwards(run):
+    toy = SCREENED["3 of 15"]
+    result = run(toy.study())
+    assert verified(result)["runs"] < 150
+    reference, held = toy.reference(), result.summary()["fit"]["held"]
+    shift, widths = errors(draws_of(result), reference)
+    assert shift < 0.15 and widths == pytest.approx(1, abs=0.1)
+    slopes = toy.model(np.eye(15)[:, :3]) / toy.sd
+    assert (reference.std(0)[:3] > 2 * np.sqrt(np.diag(np.linalg.inv(slopes.T @ slopes)))).all()
+    assert len(held) == 12 and result.dataset("validation")["refit"].shape[1] == 3
 
 
 def test_a_profile_that_meets_the_bounds_ends_there_and_says_so(run):
