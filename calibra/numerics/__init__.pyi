@@ -13,6 +13,7 @@ from .emulation import (
     Prediction as Prediction,
 )
 from .feasibility import Feasibility as Feasibility, HalfSpace as HalfSpace
+from .frame import Frame as Frame
 from .local import LocalEmulator as LocalEmulator
 from .mixture import (
     Mixture as Mixture,

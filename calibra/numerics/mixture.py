@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from calibra.core.values import Array, Indices, Mask
+from calibra.numerics.frame import Frame
 
 _DOF = 7.0
 """Tails heavy enough to bound the importance weights, and light enough for most proposals to be accepted."""
@@ -61,6 +62,8 @@ class Mixture:
     weights: Array
     means: Array
     roots: Array
+    frames: tuple[Frame, ...] = ()
+    """The coordinates of each component. Without them: the cube's own, in `refitted` mixtures too."""
 
     @classmethod
     def single(cls, mean: Array, covariance: Array) -> "Mixture":
@@ -69,7 +72,22 @@ class Mixture:
     @classmethod
     def union(cls, parts: Sequence["Mixture"], shares: Array) -> "Mixture":
         weights = np.concatenate([part.weights * share for part, share in zip(parts, shares, strict=True)])
-        return cls(weights / weights.sum(), np.vstack([p.means for p in parts]), np.vstack([p.roots for p in parts]))
+        means, roots = np.vstack([part.means for part in parts]), np.vstack([part.roots for part in parts])
+        spaces = [part.frames[0].space for part in parts if part.frames]
+        framed = [part if part.frames else part.in_frame(Frame(spaces[0])) for part in parts] if spaces else []
+        return cls(weights / weights.sum(), means, roots, tuple(each for part in framed for each in part.frames))
+
+    def in_frame(self, frame: Frame) -> "Mixture":
+        """These components, taken to lie in that frame's coordinates."""
+        return replace(self, frames=(frame,) * len(self.weights))
+
+    def refitted(self, z: Array) -> "Mixture":
+        """A mixture of these points in its place, in the frame that suits them."""
+        if not self.frames:
+            return Mixture.fit(z)
+        z = z[:: len(z) // _TUNING.most_points + 1]
+        frame = self.frames[0].fitted(z)
+        return Mixture.fit(frame.forward(z)[0]).in_frame(frame)
 
     @classmethod
     def fit(cls, z: Array) -> "Mixture":
@@ -108,11 +126,34 @@ class Mixture:
         volumes = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(1)
         return np.asarray(np.log(self.weights + 1e-300) - volumes + constant)
 
+    @cached_property
+    def _framed(self) -> list[tuple[Frame, Mask]]:
+        """Each frame that changes anything, and (K,) which components lie in it."""
+        distinct = [frame for frame in dict.fromkeys(self.frames) if not frame.is_plain]
+        return [(frame, np.array([each is frame for each in self.frames])) for frame in distinct]
+
+    def _offsets(self, z: Array) -> tuple[Array, Array]:
+        """(K, k, D) from each component's mean, in its frame, and (k, K) the log of that frame's Jacobian."""
+        offsets, log_jacobians = z - self.means[:, None], np.zeros((len(z), len(self.means)))
+        for frame, own in self._framed:
+            v, log_jacobian = frame.forward(z)
+            offsets[own], log_jacobians[:, own] = v - self.means[own, None], log_jacobian[:, None]
+        return offsets, log_jacobians
+
+    def _to_cube(self, v: Array, part: Indices) -> Array:
+        """In place, from the frame of each point's component."""
+        for frame, own in self._framed:
+            v[own[part]] = frame.back(v[own[part]])
+        return v
+
+    def _log_parts(self, offsets: Array, log_jacobians: Array) -> tuple[Array, Array]:
+        white = offsets @ self._whitening
+        squares = np.einsum("ckd,ckd->kc", white, white)
+        return self._log_heights + log_jacobians - (_DOF + white.shape[2]) / 2 * np.log1p(squares / _DOF), squares
+
     def log_parts(self, z: Array) -> tuple[Array, Array]:
         """(k, K) each component's weighted log density, and the squared distance from its mean."""
-        white = (z - self.means[:, None]) @ self._whitening
-        squares = np.einsum("ckd,ckd->kc", white, white)
-        return self._log_heights - (_DOF + z.shape[1]) / 2 * np.log1p(squares / _DOF), squares
+        return self._log_parts(*self._offsets(z))
 
     def log_density(self, z: Array) -> Array:
         return log_sum(self.log_parts(z)[0])
@@ -128,7 +169,7 @@ class Mixture:
             size = min(int(1.2 * (count - found) * (tried + 1) / (found + 1)) + 8, 100_000)
             part = np.searchsorted(np.cumsum(self.weights[:-1]), rng.random(size))
             spread = np.sqrt(_DOF / rng.chisquare(_DOF, size))
-            z: Array = self.means[part] + spread[:, None] * self._noise(part, rng)
+            z = self._to_cube(self.means[part] + spread[:, None] * self._noise(part, rng), part)
             kept.append(z[inside(z)])
             found += len(kept[-1])
             tried += size
@@ -139,12 +180,12 @@ class Mixture:
 
     def crank_nicolson(self, z: Array, steps: Array, rng: np.random.Generator) -> Array:
         """A Crank-Nicolson move of each point, by a step in (0, 1]. It is reversible under the mixture."""
-        parts, squares = self.log_parts(z)
+        offsets, log_jacobians = self._offsets(z)
+        parts, squares = self._log_parts(offsets, log_jacobians)
         part = (parts + rng.gumbel(size=parts.shape)).argmax(1)
         spread = np.sqrt((_DOF + squares[np.arange(len(z)), part]) / rng.chisquare(_DOF + z.shape[1], len(z)))
-        means = self.means[part]
-        kept = np.sqrt(1 - steps**2)[:, None] * (z - means)
-        return np.asarray(means + kept + (steps * spread)[:, None] * self._noise(part, rng))
+        kept = np.sqrt(1 - steps**2)[:, None] * offsets[part, np.arange(len(z))]
+        return self._to_cube(self.means[part] + kept + (steps * spread)[:, None] * self._noise(part, rng), part)
 
 
 def _from_shares(z: Array, shares: Array) -> Mixture:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, BudgetError, Chains, Density, Sampler, SamplerContext, StageContext
-from calibra.numerics import Mixture, Particles, Replicates, separate
+from calibra.numerics import Frame, Mixture, Particles, Replicates, separate
 from calibra_posterior.estimate import BREAKDOWNS, PREDICTIONS, PosteriorEstimate, broken, convergence_fault
 from calibra_posterior.mode_model import EmulatedPosterior, ModeModel
 from calibra_posterior.modes import MOST_MODES, Mode
@@ -45,7 +45,8 @@ def _whole_cube(known: KnownModes, runs: Replicates) -> Mixture:
     far = np.quantile(np.nan_to_num(fitted - mode.u), [0.1, 0.9], axis=0)
     sds = np.hypot(np.abs(far).max(0) / 2, np.diag(mode.proposal.roots[0])[target.d :])
     centre = np.append(np.full(target.d, 0.5), mode.u + far.mean(0))
-    return Mixture.single(centre, np.diag(np.append(np.full(target.d, 0.5), sds) ** 2))
+    covariance = np.diag(np.append(np.full(target.d, 0.5), sds) ** 2)
+    return Mixture.single(centre, covariance).in_frame(Frame(target.space))
 
 
 def _populations(smc: ParticleSampler, known: KnownModes, runs: Replicates) -> list[Particles]:

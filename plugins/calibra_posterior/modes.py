@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from calibra import Array, Emulator, FitContext, Space
-from calibra.numerics import LocalEmulator, Mixture, NoiseCovariance, Replicates, Warp, nearest_rows, root_of
+from calibra.numerics import Frame, LocalEmulator, Mixture, NoiseCovariance, Replicates, Warp, nearest_rows, root_of
 from calibra_posterior.target import TargetDensity
 
 MOST_MODES = 12
@@ -177,6 +177,6 @@ def laplace(target: TargetDensity, emulator: Emulator, runs: Replicates, point: 
     covariance = _inverse(matrix) + rounding(target.space)
     whole = np.diag(np.append(np.zeros(d), u_sds**2))
     whole[:d, :d] = covariance
-    proposal = _proposal(np.append(x, u), whole)
+    proposal = _proposal(np.append(x, u), whole).in_frame(Frame(target.space))
     log_volume = float(np.log(np.diag(proposal.roots[0])).sum())
     return Mode(x, _TUNING.widening * covariance, u, proposal, height + log_volume)

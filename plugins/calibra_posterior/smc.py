@@ -148,7 +148,7 @@ class ParticleSampler:
             log_mass += log_total - math.log(count)
             rows = _systematic_resample(np.exp(rise * log_ratios - log_total), self._rng)
             if len(np.unique(rows)) > _TUNING.fewest_survivors * (size + 1):
-                kernel = replace(kernel, mixture=Mixture.fit(z[rows]))
+                kernel = replace(kernel, mixture=base.refitted(z[rows]))
             kernel = replace(kernel, power=power * reached, base_power=1 - reached)
             kernel, trace = self._rejuvenate(kernel, z[rows], values[rows])
             z, values = _ends(trace)
@@ -177,13 +177,13 @@ class ParticleSampler:
         """Walk on while the particles still spread: no weight reveals a ridge that leads out of a narrow base."""
         for _ in range(_TUNING.most_settling):
             before = _flat(recent)
-            kernel = replace(kernel, mixture=Mixture.fit(before))
+            kernel = replace(kernel, mixture=kernel.mixture.refitted(before))
             trace = self._walk(kernel, recent[:, -1], values, 4)
             recent, values = trace["z"][:, 2:], trace["value"][:, -1]
             kernel = kernel.with_tuned_step(trace)
             if (_flat(recent).std(0) < _TUNING.spreading * before.std(0)).all():
                 break
-        return Particles(recent[:, -1], values, Mixture.fit(_flat(recent)), log_mass)
+        return Particles(recent[:, -1], values, kernel.mixture.refitted(_flat(recent)), log_mass)
 
     def chains(self, populations: list[Particles], count: int, *, overlapping: bool = False) -> Chains:
         """Chains from these populations, run until they converge or the budget ends.
@@ -233,4 +233,4 @@ class ParticleSampler:
 
 def _refitted(kernel: TransitionKernel, paths: Array, tails: Mixture) -> TransitionKernel:
     shares = np.array([1 - _TUNING.tail_share, _TUNING.tail_share])
-    return replace(kernel, mixture=Mixture.union([Mixture.fit(_flat(paths)), tails], shares))
+    return replace(kernel, mixture=Mixture.union([tails.refitted(_flat(paths)), tails], shares))
