@@ -1,48 +1,91 @@
-"""Profile likelihoods through the emulator: the least loss that each value of one parameter allows."""
+"""The loss on each mode's emulator, as a surface whose profiles can be traced."""
 
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from calibra import Array, Space
-from calibra_fit.profiles.curves import Profiles, least_loss
+from calibra import Array, Indices, Mask, thinned
+from calibra_fit.profiles.intervals import profile_fields
+from calibra_fit.profiles.surface import Expansion, Surface
+from calibra_fit.profiles.tracing import trace
 from calibra_posterior.mode_model import EmulatedPosterior, ModeModel
 
-_POINTS = 33
-"""For each mode: about four to an sd."""
+
+@dataclass(frozen=True)
+class _ProfileTuning:
+    negligible_error: float = 0.35
+    """In sds of the data, over all outputs together. Only the part along the residuals moves an end."""
+    beyond_checked: float = 2.2
+    """The emulator passed its check at the draws, so it is also trusted up to this many times its error there."""
+    probes: int = 24
+    """The draws at which that error is found."""
+    starts: int = 6
+    """The draws from the best of which the minimum is sought."""
+    difference: float = 0.3
+    """In sds. It spans the steps in which a discrepancy's length changes."""
 
 
-def _quadratics(model: ModeModel, x: Array) -> tuple[Array, Array, Array]:
-    target = model.target
-    y, jacobian, root = model.fitted.mean(x), model.fitted.jacobian(x), model.root(x)
-    # A loss can profile its own parameters only if nothing else shares the misfit with them.
-    alone = root is None and target.discrepancy is None
-    u = target.profile(y, model.mode.u) if alone else np.tile(model.mode.u, (len(x), 1))
-    loss = target.marginalise(y, u, root)
-    value = np.where(model.trusts(x) & np.isfinite(loss.value), loss.value, np.inf)
-    gradient = (target.slope(loss)[:, None] @ jacobian)[:, 0]
-    return value, np.nan_to_num(gradient), np.nan_to_num(target.curvature(loss, jacobian))
+_TUNING = _ProfileTuning()
 
 
-def _grid(space: Space, groups: list[Array]) -> Array:
-    """(d, points) values that span each mode's draws, and half as much again, since a profile may be the wider."""
-    grids = []
-    for draws in groups:
-        low, high = np.quantile(draws, [0.002, 0.998], axis=0)
-        margin = (high - low) / 4 + space.integer / (space.high - space.low + 1)
-        grids.append(np.linspace(np.maximum(low - margin, 0), np.minimum(high + margin, 1), _POINTS))
-    grid = np.sort(np.vstack(grids), axis=0)
-    on_bound = (grid <= 0) | (grid >= 1)
-    return np.where(on_bound, grid, space.snap(grid)).T
+class _ModeSurface(Surface):
+    """About the draws (k, d + p) of one mode."""
+
+    def __init__(self, model: ModeModel, draws: Array) -> None:
+        self._model, self._target = model, model.target
+        d, outputs = self._target.d, len(model.best)
+        y, root = model.best[None], model.root(draws[:1, :d])
+        shared = self._target.marginalise(y, model.mode.u[None], root).directions
+        # A loss can optimise its own parameters only if nothing else shares the misfit with them.
+        self._is_joint = shared is not None and len(self._target.own) > 0
+        self.draws = draws if self._is_joint else draws[:, :d]
+        spread = np.atleast_2d(np.cov(self.draws.T, bias=True))[d:, d:]
+        self._own_precision = np.linalg.pinv(spread, hermitian=True)
+        scale = np.append(model.mode.scale, np.sqrt(np.diag(spread)) + 1e-9)
+        super().__init__(self._target.space, scale, outputs * (d + (0 if shared is None else shared.shape[2])))
+        usual = np.sqrt(np.mean(self._errors(draws[thinned(len(draws), _TUNING.probes), :d]) ** 2))
+        self._largest_error = max(_TUNING.negligible_error, _TUNING.beyond_checked * usual)
+
+    def _errors(self, x: Array) -> Array:
+        return np.asarray(np.sqrt(self._model.fitted.predict(x).sd ** 2 @ self._model.precisions))
+
+    def doubt(self, x: Array) -> Array:
+        return np.asarray(self._errors(x) / self._largest_error)
+
+    def believes(self, z: Array, axis: Indices) -> Mask:
+        return self._model.trusts(z[:, : self._target.d])
+
+    def _own_slopes(self, y: Array, u: Array, root: Array | None) -> Array:
+        """(k, p) by central differences."""
+        target, slopes = self._target, np.empty_like(u)
+        for j, step in enumerate(np.diag(_TUNING.difference * self.scale[target.d :])):
+            sides = np.clip([u - step, u + step], 0, 1)
+            below, above = (target.marginalise(y, at, root).value - target.own.log_priors(at).sum(1) for at in sides)
+            slopes[:, j] = (above - below) / (sides[1, :, j] - sides[0, :, j])
+        return slopes
+
+    def expand(self, z: Array) -> Expansion:
+        model, target, d = self._model, self._target, self._target.d
+        x = z[:, :d]
+        y, jacobian, root = model.fitted.mean(x), model.fitted.jacobian(x), model.root(x)
+        u = z[:, d:] if self._is_joint else target.profile(y, model.mode.u)
+        loss = target.marginalise(y, u, root)
+        gradient, matrix = np.zeros(z.shape), np.zeros((*z.shape, z.shape[1]))
+        gradient[:, :d] = (target.slope(loss)[:, None] @ jacobian)[:, 0]
+        matrix[:, :d, :d] = target.curvature(loss, jacobian)
+        if self._is_joint:
+            gradient[:, d:], matrix[:, d:, d:] = self._own_slopes(y, u, root), self._own_precision
+        return loss.value - target.own.log_priors(u).sum(1), gradient, matrix
 
 
 def profile(posterior: EmulatedPosterior, z: Array) -> dict[str, Any]:
     """The fields of `Profiled`, about the posterior draws z (k, d + p)."""
-    space, draws = posterior.target.space, posterior.target.snap(z)
-    owner = posterior.owner(draws)
-    shares = [(posterior.models[j], draws[owner == j]) for j in np.unique(owner)]
-    grid = _grid(space, [own for _, own in shares])
-    losses = [least_loss(partial(_quadratics, model), space, model.mode.scale, own, grid) for model, own in shares]
-    least = np.min(losses, axis=0)
-    return Profiles(grid, np.where(np.isfinite(least), least - least.min(), np.nan)).fields(space)
+    target = posterior.target
+    z = np.hstack([target.snap(z), z[:, target.d :]])
+    owner, modes = posterior.owner(z[:, : target.d]), []
+    for j in np.unique(owner):
+        surface = _ModeSurface(posterior.models[j], z[owner == j])
+        draws = surface.draws
+        modes.append(trace(surface, draws[thinned(len(draws), _TUNING.starts)], draws))
+    return profile_fields(modes)

@@ -6,12 +6,10 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, Chart, Curve, Guides, Mark, NumberAxis, Panel, Space, StudyRecord, joined, sheets
-from calibra_fit.profiles.result import THRESHOLD, Profiled
+from calibra_fit.profiles.result import HIGHEST_RISE, THRESHOLD, Profiled
 
 _MOST_PANELS = 32
 """What a page holds."""
-_HIGHEST_RISE = 5
-"""A profile is shown up to here, well past the threshold."""
 
 
 def profile_charts(result: Profiled, study: StudyRecord, name: str = "profiles") -> Iterator[Chart]:
@@ -25,13 +23,13 @@ def _chart(title: str, space: Space, profiles: Sequence[tuple[str, Array, Array]
     tables, panels = [], []
     for name, value, rise in profiles:
         tables.append({"parameter": np.full(len(value), name), "value": value, "rise": rise})
-        low = np.flatnonzero(rise < _HIGHEST_RISE)
+        low = np.flatnonzero(rise < HIGHEST_RISE)
         shown = value[max(low[0] - 1, 0) : low[-1] + 2] if len(low) else value
         marks: list[Mark] = [
             Guides(y=THRESHOLD, dashed=True, label="95% threshold"),
             Curve(value, rise.clip(max=1e3), label="profile"),  # An infinite rise would not be drawn.
         ]
-        y = NumberAxis("rise", span=(-0.15, _HIGHEST_RISE), tight=True)
+        y = NumberAxis("rise", span=(-0.15, HIGHEST_RISE), tight=True)
         panels.append(Panel(marks, NumberAxis(log=space.parameters[name].scale == "log", span=shown), y, name))
     caption = (
         "Profile likelihoods: the rise in negative log-likelihood when one parameter is moved and the others are "
