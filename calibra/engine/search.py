@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from calibra.kinds.optimizer import Conclusion, Evaluations, Optimizer, Problem,
 _MOST_IDLE_ASKS = 200
 """A search that asks so many times in a row for nothing but stored runs has stalled."""
 _NOISY = "noisy"
+_FIRST_SHARE = 2 / 3
+"""Of the budget, for a loss's `first_search`. That finds the basin, which is the harder part."""
 _FIRST_THOUGHT = 1.0
 """Seconds to allow for a search's first fit of an emulator, which loads libraries and follows quick asks."""
 _HALF_LIFE = 10.0
@@ -45,6 +48,12 @@ class SearchingController(Controller):
     ) -> Conclusion:
         known = self.pool() if known is None else known
         budget = min(budget, self.left)
+        if loss is None and (easier := self.loss.first_search) is not None:
+            spent, earlier = self.spent, self.pool().run
+            first = partial(self.search, batch=batch, known=known, starts=starts, asynchronous=asynchronous)
+            first(f"{name}, first", optimizer, budget=int(_FIRST_SHARE * budget), loss=easier)
+            budget, pool = budget - (self.spent - spent), self.pool()
+            known = pool.where(np.isin(pool.run, known.run) | ~np.isin(pool.run, earlier))
         problem = Problem(self.space, budget, Objective(self.space, loss or self.loss), starts=starts)
         if not self.noisy:
             driver = _Driver(self, name, optimizer, problem, batch, known)

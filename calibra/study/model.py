@@ -70,8 +70,8 @@ class Study(Settings):
     """The inputs that each condition sets: to a number, or to a parameter's name. A run simulates them all."""
     data: Data | None = None
     """The measurements."""
-    likelihood: LikelihoodChoice = Field("gaussian", validate_default=True)
-    """How measurements scatter about the outputs."""
+    likelihood: LikelihoodChoice = Field("auto", validate_default=True)
+    """How measurements scatter about the outputs. A table without `plugin` means "gaussian"."""
     emulator: EmulatorChoice = Field("student-t", validate_default=True)
     """The emulator of every stage."""
     execution: Execution = Field(default_factory=Execution)

@@ -7,10 +7,11 @@ k is a count, and a negative binomial count has the variance μ + dispersion × 
 import numpy as np
 from pydantic import PositiveFloat
 
-from calibra import Array, Description, Fault, InputError, Likelihood, Loss, Observations, Space
+from calibra import Array, Description, Fault, InputError, Likelihood, Loss, Observations, Prior, Space
 from calibra_likelihoods.continuous import FEWEST_VALUES
 from calibra_likelihoods.levels import Levels, by_output, refuse_first
 from calibra_likelihoods.partition import Partition
+from calibra_likelihoods.profiling import check_priors, under_priors, with_priors
 
 _ROUNDING = 1e-6
 """How far below 0 a solver's error may take a mean."""
@@ -44,12 +45,16 @@ class NegativeBinomial(Likelihood):
 
     dispersion: PositiveFloat | dict[str, PositiveFloat] | None = None
     """The variance is mean + dispersion × mean². One number, or a table by output. Without it: estimated."""
+    priors: dict[str, Prior] = {}
+    """For an estimated `dispersion_OUTPUT`, by that name. Without one: flat on a log scale."""
 
     def transform(self, outputs: Array) -> Array:
         return _root(outputs)
 
     def bind(self, observations: Observations) -> Loss:
-        return NegativeBinomialLoss(observations, by_output(observations, "dispersion", self.dispersion))
+        loss = NegativeBinomialLoss(observations, self)
+        check_priors(loss.nuisance, self.priors)
+        return loss
 
     def describe(self) -> Description:
         return Description("negative binomial counts")
@@ -141,7 +146,8 @@ class PoissonLoss(Loss):
 class NegativeBinomialLoss(PoissonLoss):
     """A Poisson count whose rate is gamma distributed, with shape r = 1 / dispersion."""
 
-    def __init__(self, observations: Observations, stated: Array) -> None:
+    def __init__(self, observations: Observations, settings: NegativeBinomial) -> None:
+        stated = by_output(observations, "dispersion", settings.dispersion)
         outputs = Partition(cell.output for cell in observations.cell)
         _, largest = outputs.extremes(observations.value)
         # Zeros alone would take an endless dispersion, under which every model fits them.
@@ -154,7 +160,7 @@ class NegativeBinomialLoss(PoissonLoss):
             np.nan_to_num(stated, nan=1.0),
             {name: (floor, _MOST_DISPERSION) for name, floor in zip(names, floors, strict=True)},
         )
-        super().__init__(observations, self._dispersion.space)
+        super().__init__(observations, with_priors(self._dispersion.space, settings.priors))
         self._counts = self._dispersion.sum(np.ones(len(observations)))
 
     def _excess(self, mean: Array, nuisance: Array) -> Array:
@@ -185,7 +191,7 @@ class NegativeBinomialLoss(PoissonLoss):
         starts = np.stack([moments, np.maximum(moments, 1)])
         found = levels.minimise(derivative, starts, self._counts / 3)
         first, second = levels.sum(self._costs(mean, levels.at(found)))
-        return np.asarray(np.where(first <= second, found[0], found[1]))
+        return under_priors(self, y, np.where(first <= second, found[0], found[1]))
 
     def _chances(self, mean: Array, nuisance: Array) -> tuple[Array, Array, Array]:
         from scipy.special import betainc
@@ -196,7 +202,8 @@ class NegativeBinomialLoss(PoissonLoss):
 
     def check_noise(self, parameters: int) -> None:
         for name, count in zip(self.nuisance.names, self._counts, strict=True):
-            if count < FEWEST_VALUES or len(self.observations) <= parameters:
+            is_short = count < FEWEST_VALUES or len(self.observations) <= parameters
+            if is_short and self.nuisance.parameters[name].prior is None:
                 raise InputError(
                     f"{self.observations.source} has too few counts to estimate {name}. "
                     'Set dispersion under [likelihood], or use the likelihood "poisson".'

@@ -13,13 +13,16 @@ and a flat prior on it is proper.
 """
 
 import math
+from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
-from calibra import Array, Description, Fault, InputError, Loss, Observations, Parameter, Space
+from calibra import Array, Description, Fault, InputError, Loss, Observations, Parameter, Space, refuse
 from calibra_likelihoods.continuous import Continuous, ContinuousLoss
 from calibra_likelihoods.levels import refuse_first
 from calibra_likelihoods.partition import Partition
+from calibra_likelihoods.profiling import check_priors, under_priors, with_priors
 
 _LARGEST_SHARE = 1 - 1e-15
 
@@ -27,8 +30,16 @@ _LARGEST_SHARE = 1 - 1e-15
 class RandomEffects(Continuous):
     """Normal noise, plus a random shift for each group: the data's group column, or else the condition."""
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.estimates_power:
+            refuse("scale", because="random effects need the power of a Box-Cox scale. Add one, such as power = 0.5.")
+        return self
+
     def bind(self, observations: Observations) -> Loss:
-        return RandomEffectsLoss(self, observations)
+        loss = RandomEffectsLoss(self, observations)
+        check_priors(loss.nuisance, self.priors)
+        return loss
 
     def describe(self) -> Description:
         return self._on_its_scale("normal noise and a normal random effect for each group")
@@ -56,7 +67,7 @@ class RandomEffectsLoss(ContinuousLoss):
         self._levels = len(self.noise.space)
         share = Parameter(bounds=(0, _LARGEST_SHARE))
         shares = {f"group_share_{output}[{group}]": share for output, group in self._groups.labels}
-        self.nuisance = Space(self.noise.space.parameters | shares)
+        self.nuisance = with_priors(Space(self.noise.space.parameters | shares), settings.priors)
         self._members = [np.unique(self._groups.index[self.noise.parameter == k]) for k in range(self._levels)]
         """The groups that each noise level serves."""
         self._pairs = Partition(zip(self.by_cell.index.tolist(), self._groups.index.tolist(), strict=True))
@@ -111,7 +122,7 @@ class RandomEffectsLoss(ContinuousLoss):
             levels[..., k] = np.clip(np.sqrt(least), self.nuisance.low[k], self.nuisance.high[k])
             variance[..., members] = levels[..., k, None] ** 2
         odds = np.maximum(between / variance - 1, 0) / self._groups.sizes
-        return np.concatenate([levels, np.minimum(odds / (1 + odds), _LARGEST_SHARE)], axis=-1)
+        return under_priors(self, y, np.concatenate([levels, np.minimum(odds / (1 + odds), _LARGEST_SHARE)], axis=-1))
 
     def check_noise(self, parameters: int) -> None:
         super().check_noise(parameters)
@@ -133,4 +144,4 @@ class RandomEffectsLoss(ContinuousLoss):
         mean = self.by_cell.spread(y) + np.zeros_like(precision)
         spread = np.sqrt((inflation - 1) / self._groups.sum(precision))
         effects = self._groups.spread(spread * rng.standard_normal((*mean.shape[:-1], spread.shape[-1])))
-        return self.natural(mean + effects + rng.standard_normal(mean.shape) / np.sqrt(precision))
+        return self.settings.natural(mean + effects + rng.standard_normal(mean.shape) / np.sqrt(precision))

@@ -26,16 +26,16 @@ SAMPLE = [*{case.stages: case for case in QUICK}.values(), *{case.likelihood: ca
 
 FAULTY_LIKELIHOOD = """
 import numpy as np
-from calibra_likelihoods.densities import NormalDensity
-from calibra_likelihoods.independent import Gaussian, IndependentLoss
+from calibra_likelihoods import Gaussian
+from calibra_likelihoods.scatter import ScatterLoss
 
-class FaultyLoss(IndependentLoss):
+class FaultyLoss(ScatterLoss):
     def {method}(self, y, nuisance, *more):
         return {value}
 
 class Faulty(Gaussian):
     def bind(self, observations):
-        return FaultyLoss(self, observations, NormalDensity())
+        return FaultyLoss(self, observations)
 """
 
 
