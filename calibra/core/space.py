@@ -27,6 +27,8 @@ class Parameter(Settings):
     """A density of the value itself, cut to the bounds. Without it: uniform on the scale."""
     prior_on_scale: bool = False
     """Whether a fit takes the prior as a density on the parameter's scale. The posterior is the same either way."""
+    prior_in_fit: bool = True
+    """Whether a fit uses the prior at all. A posterior always does."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -70,6 +72,7 @@ class Space:
         self._start = self._on_scale(self.low - self.integer / 2)
         self._width = self._on_scale(self.high + self.integer / 2) - self._start
         self._priors = [(j, p.prior) for j, p in enumerate(each) if p.prior is not None]
+        self._in_fit = np.array([p.prior is not None and p.prior_in_fit for p in each], dtype=bool)
         self._jacobian_in_fit = np.array([p.prior_on_scale for p in each], dtype=bool) & self.log
 
     @classmethod
@@ -117,11 +120,11 @@ class Space:
         return {name: int(value) if whole else value for name, value, whole in pairs}
 
     def log_priors(self, x: Array) -> Array:
-        """(..., d): each stated prior's log density of the value, or 0. A fit maximises their sum too."""
+        """(..., d): the log of each prior that a fit maximises, as a density of the value; 0 for the others."""
         terms = np.zeros(np.shape(x))
-        if self._priors:
+        if self._in_fit.any():
             values = self.decode(x)
-            for j, prior in self._priors:
+            for j, prior in (each for each in self._priors if self._in_fit[each[0]]):
                 terms[..., j] = prior.log_density(values[..., j])
                 if self._jacobian_in_fit[j]:
                     terms[..., j] += np.log(values[..., j])
@@ -129,8 +132,9 @@ class Space:
 
     def log_densities(self, x: Array) -> Array:
         """(..., d): each prior as a log density of `x`, Jacobian included, up to a constant. For sampling."""
-        terms = self.log_priors(x)
-        for j, _ in self._priors:
-            if self.log[j] and not self._jacobian_in_fit[j]:
-                terms[..., j] += x[..., j] * self._width[j]
+        terms = np.zeros(np.shape(x))
+        if self._priors:
+            values = self.decode(x)
+            for j, prior in self._priors:
+                terms[..., j] = prior.log_density(values[..., j]) + self.log[j] * x[..., j] * self._width[j]
         return terms

@@ -42,8 +42,14 @@ class Series:
 
     @property
     def length(self) -> Parameter:
-        """Up to the time that all the series cover together, beyond which the data cannot tell lengths apart."""
-        return Parameter(bounds=(_SHORTEST * self.typical_gap, float(self._steps.sum())), scale="log")
+        """Up to the time that all the series cover together, beyond which the data cannot tell lengths apart.
+
+        The prior of its logarithm falls as 1 / √length, as Jeffreys' does. The likelihood alone levels off.
+        """
+        gap = self.typical_gap
+        prior = {"kind": "log-laplace", "median": gap, "scale_log": 2}
+        bounds = _SHORTEST * gap, float(self._steps.sum())
+        return Parameter.model_validate({"bounds": bounds, "scale": "log", "prior": prior, "prior_in_fit": False})
 
     def in_order(self, items: Array) -> Array:
         return items[..., self._order]
