@@ -56,7 +56,11 @@ from .kinds.charts.marks import (
     Strokes as Strokes,
     Symbol as Symbol,
 )
-from .kinds.charts.outputs import observed_columns as observed_columns, output_charts as output_charts
+from .kinds.charts.outputs import (
+    observed_columns as observed_columns,
+    outlier_marks as outlier_marks,
+    output_charts as output_charts,
+)
 from .kinds.charts.tables import (
     ChartTable as ChartTable,
     cell_names as cell_names,

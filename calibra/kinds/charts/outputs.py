@@ -5,7 +5,9 @@ A row is an observation, a model's value, or both.
 
 | column | holds |
 |---|---|
-| observed, observed_low, observed_high | a measurement, and one stated sd to either side |
+| observed, observed_low, observed_high | a measurement, and one sd of its noise to either side |
+| noise_low, noise_high | the same reach about the model, for where the data are too dense for bars |
+| outlier | 1 for a measurement that is one |
 | censored | -1 or +1 if the true value lies below or above `observed` |
 | model | the line |
 | inner_low, inner_high, outer_low, outer_high | the bands |
@@ -33,6 +35,8 @@ _FEW_ROWS = 30
 """These take a further column only once they are more."""
 _MOST_ERROR_BARS = 300
 """More would hide the points."""
+_BAND_POINTS = 250
+_NOISE = "±1 sd of the noise"
 _MANY_REPLICATES = 6
 """For each row, which then needs more height."""
 _UNLIKE_SIZES, _LOG_RANGE = 20, 30
@@ -58,6 +62,11 @@ def observed_columns(observations: Observations, *, log: bool) -> ChartTable:
     if censored.any():
         table["censored"] = censored
     return table
+
+
+def outlier_marks(x: Array, y: Array) -> Points:
+    """Outliers, as every figure shows them."""
+    return Points(x, y, role="alert", symbol="diamond", large=True, label="outlier")
 
 
 def output_charts(
@@ -90,7 +99,9 @@ def output_charts(
 
 def _explained(caption: str, table: ChartTable) -> str:
     if "observed_low" in table:
-        caption += " Bars on the data are ±1 stated sd."
+        caption += f" Bars on the data are {_NOISE if 'noise_low' in table else '±1 stated sd'}."
+        if "noise_low" in table and len(table["model"]) > _MOST_ERROR_BARS:
+            caption += " Where points are dense, a band stands for them."
     if np.nan_to_num(table.get("censored", 0)).any():
         caption += " A triangle is a limit, and points to where the true value lies."
     return caption
@@ -110,7 +121,10 @@ def _data_marks(table: ChartTable, place: Array, *, upright: bool) -> Iterator[M
     if "observed" not in table:
         return
     seen = np.flatnonzero(np.isfinite(table["observed"]))
-    seen = seen[thinned(len(seen))]
+    is_outlier = np.nan_to_num(table.get("outlier", np.zeros(len(place)))) > 0
+    # Apart, or thinning would lose the few that matter most.
+    seen = np.concatenate([own[thinned(len(own))] for own in (seen[~is_outlier[seen]], seen[is_outlier[seen]])])
+    is_outlier = is_outlier[seen]
     table, place = taken(table, seen), place[seen]
 
     def xy(column: str) -> tuple[Array, Array]:
@@ -124,13 +138,30 @@ def _data_marks(table: ChartTable, place: Array, *, upright: bool) -> Iterator[M
         own, is_limit = censored == side, side != 0
         symbol = along_y if upright else along_x
         yield Points(x[own], y[own], role="data", label=label, symbol=symbol, hollow=is_limit, large=is_limit)
+    if is_outlier.any():
+        yield outlier_marks(x[is_outlier], y[is_outlier])
+
+
+def _noise_band(table: ChartTable) -> Band | None:
+    """For a series with too many points for bars. Neighbours are averaged, which keeps it smooth and light."""
+    if "noise_low" not in table or len(rows := np.flatnonzero(np.isfinite(table["noise_low"]))) <= _MOST_ERROR_BARS:
+        return None
+    rows = rows[np.argsort(table["time"][rows], kind="stable")]
+    starts = np.unique(np.linspace(0, len(rows), _BAND_POINTS, endpoint=False).astype(int))
+    counts = np.diff(starts, append=len(rows))
+    time, low, high = (
+        np.add.reduceat(table[name][rows], starts) / counts for name in ("time", "noise_low", "noise_high")
+    )
+    return Band(time, low, high, role="inner", label=_NOISE)
 
 
 def _series_chart(name: str, caption: str, table: ChartTable, labels: Mapping[str, str], log: bool) -> Chart:
     panels = []
     for title, rows in grouped(cell_names(table, times=False)).items():
         own = taken(table, rows)
-        marks = [*_model_over_time(own, labels), *_data_marks(own, own["time"], upright=True)]
+        model, data = list(_model_over_time(own, labels)), list(_data_marks(own, own["time"], upright=True))
+        # Dense points would hide the line.
+        marks = [band, *data, *model] if (band := _noise_band(own)) else [*model, *data]
         x = NumberAxis("time", span=(own["time"].min(), own["time"].max()))
         panels.append(Panel(marks, x, NumberAxis(log=log and _can_be_log(own)), title))
     return Chart(name, caption, table, panels, shows_outputs=True)

@@ -26,10 +26,12 @@ from calibra import (
     grouped,
     joined,
     observed_columns,
+    outlier_marks,
     output_charts,
     thinned,
 )
 from calibra_fit.fit.result import FitResult, Optimum
+from calibra_fit.residuals import residual_charts
 
 MOST_PARAMETERS = 60
 """The rows that a page holds."""
@@ -53,6 +55,10 @@ def charts(fit: FitResult, study: StudyRecord) -> Iterator[Chart]:
         return
     scaled, unit = _scaled_residuals(fit.residual, seen, log=study.log_scale)
     points = observed_columns(seen, log=study.log_scale) | {"model": fit.fitted}
+    points |= _noise_columns(fit, seen, fit.fitted, log=study.log_scale)
+    is_outlier = np.zeros(len(seen), dtype=bool) if fit.outlier is None else fit.outlier
+    if is_outlier.any():
+        points["outlier"] = is_outlier.astype(float)
     table = joined([points, *_curves(points, study, fit.best_runs)])
     misfit = np.append(scaled, np.full(len(table["model"]) - len(scaled), np.nan))
     caption = "The best fit over the data."
@@ -60,13 +66,32 @@ def charts(fit: FitResult, study: StudyRecord) -> Iterator[Chart]:
 
     table = cell_columns(seen.cell) | {"observed": seen.value, "model": fit.fitted, "censored": seen.censored}
     table |= {"residual": fit.residual, "scaled_residual": scaled}
-    yield _residuals(table, unit, log=study.log_scale)
+    yield _residuals(table, unit, is_outlier, log=study.log_scale)
+    yield from residual_charts(fit, study)
     yield _parameters(fit.optima[:_MOST_OPTIMA], study.space)
     if fit.run is not None and fit.own is not None and fit.objective is not None and len(fit.run) > 1:
         yield _convergence(fit.run, fit.own, fit.objective, stochastic=fit.stochastic)
     predicted_sd = (fit.model_extra or {}).get("predicted_sd")
     if predicted_sd is not None and (predicted_sd > 0).any():
         yield _predicted_sd(predicted_sd)
+
+
+def _noise_columns(fit: FitResult, seen: Observations, model: Array, *, log: bool) -> ChartTable:
+    """Error bars and their band: from a stated sd where there is one, and otherwise from the noise model."""
+    if fit.level is None or fit.noise_below is None or fit.noise_above is None:
+        return {}
+    is_stated, offsets = np.isfinite(seen.sd), np.array([-fit.noise_below, fit.noise_above])
+    stated = np.outer([-1, 1], seen.sd)
+    if log:
+        factors = np.where(is_stated, np.exp(stated), 1 + offsets / fit.level)
+        bars, band = seen.value * factors, model * factors
+    else:
+        offsets = np.where(is_stated, stated, offsets)
+        bars, band = seen.value + offsets, model + offsets
+        if (seen.value >= 0).all() and (band >= 0).all() and not is_stated.any():  # Such as counts.
+            bars = np.maximum(bars, 0)
+    bars = np.where(seen.censored == 0, bars, np.nan)
+    return {"observed_low": bars[0], "observed_high": bars[1], "noise_low": band[0], "noise_high": band[1]}
 
 
 def _curves(points: ChartTable, study: StudyRecord, runs: list[int]) -> Iterator[ChartTable]:
@@ -126,7 +151,7 @@ def _residual_groups(table: ChartTable) -> dict[str, list[int]]:
     return groups if 1 < len(groups) <= len(_SYMBOLS) else {"": list(range(len(table["output"])))}
 
 
-def _residuals(table: ChartTable, unit: str, *, log: bool) -> Chart:
+def _residuals(table: ChartTable, unit: str, is_outlier: Mask, *, log: bool) -> Chart:
     time, model, residual = table["time"], table["model"], table["scaled_residual"]
     is_limit, groups = table["censored"] != 0, _residual_groups(table)
     largest = np.abs(residual[np.isfinite(residual)]).max(initial=0)
@@ -138,6 +163,7 @@ def _residuals(table: ChartTable, unit: str, *, log: bool) -> Chart:
             measured, limits = own[~is_limit[own]], own[is_limit[own]]
             marks.append(Points(x[measured], residual[measured], role=group, symbol=symbol, label=name))
             marks.append(Points(x[limits], residual[limits], role=group, symbol=symbol, label=name, hollow=True))
+        marks.append(outlier_marks(x[is_outlier], residual[is_outlier]))
         return Panel(marks, axis, NumberAxis(unit, span=(-largest, largest)))
 
     if np.isfinite(time).all() and np.ptp(time):

@@ -1,41 +1,39 @@
-"""What the residuals of a best fit say of the model and its noise."""
+"""What the residuals of a best fit say of the model and its noise.
 
+`examine` makes the tests while a stage runs. The others word what it stored, and need only that and the study.
+"""
+
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
+from calibra import Array, Caveat, Chart, Check, NoiseModel, StageContext, StudyRecord
+from calibra_fit.residuals.result import Examined
 
-from calibra import Array, Check, NoiseModel, StageContext, StageResult, StudyRecord, number
-
-_POOR_FIT = 3.0
-"""How many standard errors above 1 the mean squared residual, in stated sds, may lie."""
-
-
-class Examined(StageResult):
-    """A result whose residuals have been tested."""
-
-    noise_model: str | None = None
-    """In words: the noise on which its intervals rest."""
+__all__ = ["Examined", "examine", "residual_caveats", "residual_charts", "residual_checks"]
 
 
 def examine(context: StageContext, x: Array, y: Array, jacobian: Array, noise: NoiseModel) -> dict[str, Any]:
     """The fields of `Examined`, for the best fit x (d,) under the study's loss, its y (m,) and dy/dx (m, d)."""
-    stated = context.likelihood.describe()
-    return {"noise_model": noise.text or (stated.text if stated else type(context.likelihood).__name__)}
+    from calibra_fit.residuals.examination import examined  # Not at the top, since every command loads this module.
+
+    return examined(context, x, y, jacobian, noise)
 
 
-def residual_checks(fit: Any, study: StudyRecord) -> list[Check]:
-    """The test of misfit, where the noise is normal with a stated sd."""
-    seen = study.observations
-    if getattr(fit, "residual", None) is None or seen is None or not study.normal_noise:
-        return []
-    scaled = (fit.residual / seen.sd)[seen.censored == 0]
-    scaled = scaled[np.isfinite(scaled)]
-    if (freedom := len(scaled) - len(fit.parameters)) <= 0:
-        return []
-    ratio = float(np.sum(scaled**2)) / freedom
-    found = f"The data scatter about the fit {number(ratio**0.5, 2)} times as widely as their stated sd"
-    # The cube root of a chi-square is nearly normal (Wilson and Hilferty).
-    variance = 2 / (9 * freedom)
-    if ratio ** (1 / 3) > 1 - variance + _POOR_FIT * variance**0.5:
-        return [Check("chi-square", False, f"{found}, which chance does not explain. Check the model and the sd.")]
-    return [Check("chi-square", True, f"{found}, which is no sign of misfit.")]
+def residual_checks(result: Examined, study: StudyRecord) -> list[Check]:
+    """The outcome of each test that could be made."""
+    if result.residual_tests is None:
+        remedy = "Run the study again to test them: its runs are kept."
+        return [Check("residuals", False, f"The residuals have not been tested. {remedy}")]
+    return [Check(test.name, test.passed, test.text) for test in result.residual_tests if test.passed is not None]
+
+
+def residual_caveats(result: Examined, study: StudyRecord) -> list[Caveat]:
+    """The tests that could not be made, and why."""
+    return [Caveat(test.text) for test in result.residual_tests or () if test.passed is None]
+
+
+def residual_charts(result: Examined, study: StudyRecord) -> Iterator[Chart]:
+    """The autocorrelation, the quantiles and the spread of the residuals' normal scores."""
+    from calibra_fit.residuals.charts import charts
+
+    yield from charts(result, study)

@@ -1,0 +1,254 @@
+"""Making the checks of one fit's residuals."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from calibra import Array, Loss, NoiseModel, Objective, StageContext, counted, listed, number
+from calibra.numerics import Noise, gaps
+from calibra_fit.residuals import misfit
+from calibra_fit.residuals.draws import Draws
+from calibra_fit.residuals.exact import without_noise
+from calibra_fit.residuals.influence import BOX_PRECISION, influence
+from calibra_fit.residuals.layout import Layout
+from calibra_fit.residuals.outliers import Outliers, coded, outliers
+from calibra_fit.residuals.remedies import Remedies
+from calibra_fit.residuals.result import Outcome
+from calibra_fit.residuals.runs import run_tests
+from calibra_fit.residuals.scores import Scorer, Scores
+from calibra_fit.residuals.significance import Test, largest_sizes, strongest
+from calibra_fit.residuals.spread import spread_tests
+from calibra_fit.residuals.tuning import TUNING
+
+_ON_BOUND = 1e-6
+_MOST_ROWS = 6
+_SAME_POINT = 1e-9
+
+
+def examined(context: StageContext, x: Array, y: Array, jacobian: Array, noise: NoiseModel) -> dict[str, Any]:
+    """As `examine`."""
+    stated = context.likelihood.describe()
+    with np.errstate(all="ignore"):
+        examination = _Examination(context, x, y, np.nan_to_num(jacobian), noise)
+        fields = {"residual_tests": list(examination.outcomes()), **examination.arrays()}
+    return fields | {"noise_model": noise.text or (stated.text if stated else type(context.likelihood).__name__)}
+
+
+class _Examination:
+    def __init__(self, context: StageContext, x: Array, y: Array, jacobian: Array, noise: NoiseModel) -> None:
+        self._context, self._x, self._y, self._jacobian, self._noise = context, x, y, jacobian, noise
+        seen = context.loss.observations
+        self._layout = Layout(replace(seen, sd=context.likelihood.stated_sd(seen)))
+        self._level = noise.loss.fitted(noise.y, noise.nuisance)
+        self._scorer = Scorer(noise, context.seed("scores"))
+        self._draws = Draws.of(noise, self._layout, context.rng("draws"))
+        self._correlations = self._draws.correlations if self._draws else {}
+        self._all = self._scores()
+        self._is_exact = without_noise(self._all)
+        self._noisy = self._all.where(~self._is_exact[self._all.rows])
+        is_named = type(context.loss).noise_model is Loss.noise_model
+        self._remedies = Remedies(context.likelihood, is_named, bool(self._correlations))
+        self._codes = coded(self._layout, self._level)
+
+    def _scores(self) -> Scores:
+        x, y, jacobian = self._x, self._y, self._jacobian
+        # With no slopes, all that is left of the curvature is the priors'.
+        prior = Objective(self._context.space, self._context.loss).quadratic(x, y, 0 * jacobian)[2]
+        is_free = (x > _ON_BOUND) & (x < 1 - _ON_BOUND)
+        basis = self._scorer.basis(jacobian * is_free, np.nan_to_num(prior) + BOX_PRECISION * np.eye(len(x)))
+        is_fixed = np.isfinite(self._layout.seen.sd) | self._scorer.ignores_nuisance
+        score = self._scorer.score
+        everything = Scores(self._layout, np.arange(len(score)), score, basis, self._level, is_fixed)
+        return everything.where(np.isfinite(score))
+
+    def arrays(self) -> dict[str, Any]:
+        is_outlier = np.zeros(len(self._level), dtype=bool)
+        is_outlier[self._outliers.rows if self._outliers else []] = True
+        score = np.where(self._is_exact, np.nan, self._scorer.score)
+        arrays = {"score": score, "outlier": is_outlier, "level": self._level}
+        if draws := self._draws:
+            arrays |= {"noise_below": self._level - draws.low, "noise_above": draws.high - self._level}
+        return arrays
+
+    # A stochastic simulator
+
+    @cached_property
+    def _simulator_noise(self) -> Array | None:
+        """(m, k) a root of the covariance that the simulator's own noise adds to the residuals."""
+        if not self._context.noisy:
+            return None
+        runs = self._context.pool().usable
+        here = runs.where(gaps(runs.x, self._x[None]) < _SAME_POINT)
+        noise = Noise.of(here.x, here.y) if len(here) > 1 else self._context.noise
+        if not noise.shown:
+            return None
+        # The data may be one outcome of the simulator, and the model is the mean of a few others.
+        share = 1 + 1 / max(len(here), 1)
+        mixing = self._context.rng("mixing").standard_normal((len(noise.residuals), TUNING.surrogates))
+        return np.asarray(noise.residuals.T @ mixing * np.sqrt(share / noise.dof))
+
+    @cached_property
+    def _surrogates(self) -> list[Scores]:
+        """Scores as a right model could have them, were the simulator's noise all that the likelihood lacks."""
+        if self._simulator_noise is None:
+            return []
+        scores, rng = self._noisy, self._context.rng("surrogates")
+        own = self._scorer.slopes(self._simulator_noise)[scores.rows]
+        # Estimated noise has taken in the simulator's already.
+        white = np.where(scores.is_fixed, 1, np.sqrt(np.maximum(1 - (own**2).mean(1), 0)))
+        return [replace(scores, score=each + white * rng.standard_normal(len(each))) for each in own.T]
+
+    def _strongest(self, tests_of: Callable[[Scores], Iterator[Test]], scores: Scores, level: float) -> Test | None:
+        by_chance = largest_sizes(test for each in self._surrogates for test in tests_of(each))
+        excused = {kind: TUNING.surrogate_margin * size for kind, size in by_chance.items()}
+        return strongest(list(tests_of(scores)), level, excused)
+
+    def _is_simulators_own(self, output: str) -> bool:
+        """Whether the simulator's noise is about as large as this output's residuals."""
+        if self._simulator_noise is None:
+            return False
+        noise, rows = self._noise, self._layout.outputs[output]
+        residual = noise.loss.residuals(noise.y, noise.nuisance)
+        moved = noise.loss.residuals(noise.y + self._simulator_noise.T, noise.nuisance) - residual
+        return bool(np.mean(residual[rows] ** 2) < (2 * TUNING.surrogate_margin) ** 2 * np.mean(moved[:, rows] ** 2))
+
+    # The checks
+
+    def outcomes(self) -> Iterator[Outcome]:
+        far = self._outlier_outcome()
+        is_spoilt = bool(far and not far.passed and self._outliers and self._outliers.are_apart)
+        if far and is_spoilt:
+            yield far
+        if size := self._misfit(size_only=is_spoilt):
+            yield size
+        if is_spoilt:
+            yield Outcome(name="runs", passed=None, text="Runs and spread were not tested, since outliers mask them.")
+            return
+        patterns = list(self._patterns())
+        yield from patterns
+        # The far end of a pattern is no outlier, and saying so would point to the wrong remedy.
+        if far and (far.passed or all(each.passed is not False for each in patterns)):
+            yield far
+        yield from self._limits()
+
+    def _failure(self, name: str, test: Test) -> Outcome:
+        return Outcome(name=name, passed=False, text=f"{test.found}. {self._remedies.of(test.fault)}")
+
+    def _misfit(self, *, size_only: bool) -> Outcome | None:
+        noise, fixed = self._noise, self._all.where(self._all.is_fixed)
+        name = "chi-square" if len(fixed.rows) else "misfit"
+        residual = noise.loss.residuals(noise.y, noise.nuisance)
+        correlations = {
+            output: each
+            for output, each in self._correlations.items()
+            if not self._is_simulators_own(output) and not self._is_exact[self._layout.outputs[output][0]]
+        }
+
+        def tests_of(scores: Scores) -> Iterator[Test]:
+            yield from misfit.size_tests(scores, self._is_exact)
+            if not size_only:
+                yield from misfit.replicate_tests(scores.where(~self._is_exact[scores.rows]))
+
+        by_chance = largest_sizes(test for each in self._surrogates for test in tests_of(each) if test.kind != "narrow")
+        excused = {kind: TUNING.surrogate_margin * size for kind, size in by_chance.items()}
+        tests = list(tests_of(self._all))
+        tests += misfit.unwhitened_tests(self._layout, residual, correlations)
+        failed = None
+        if not size_only:
+            tests += misfit.signal_tests(self._noisy, self._correlations)
+            failed = strongest(misfit.flat_tests(self._noisy), TUNING.flat_level, {})
+        if failed := failed or strongest(tests, TUNING.misfit_level, excused):
+            return self._failure(name, failed)
+        if size_only or not len(self._all.rows):
+            return None
+        if not len(self._noisy.rows) and self._all.dof > 0.5:
+            return Outcome(
+                name=name, passed=True, text="The fit meets the data to within rounding: they show no noise."
+            )
+        if fixed.dof > 0.5:
+            return Outcome(name=name, passed=True, text=f"{misfit.scatter(fixed)}, which is no sign of misfit.")
+        if self._noisy.dof < TUNING.fewest_dof:
+            return None
+        return Outcome(name=name, passed=True, text="The estimated noise has swallowed no plain signal.")
+
+    def _patterns(self) -> Iterator[Outcome]:
+        scores = self._noisy
+        if self._outliers and self._outliers.are_apart:
+            scores = scores.where(~np.isin(scores.rows, self._outliers.rows))
+        if scores.dof < TUNING.fewest_dof:
+            return
+        if drift := self._drift():
+            yield drift
+        elif failed := self._strongest(run_tests, scores, TUNING.runs_level):
+            yield self._failure("runs", failed)
+        else:
+            yield Outcome(name="runs", passed=True, text="The residuals show no runs of one sign that matter.")
+        if failed := self._strongest(spread_tests, scores, TUNING.spread_level):
+            yield self._failure("spread", failed)
+        else:
+            yield Outcome(name="spread", passed=True, text="The residuals' spread is as even as the noise model says.")
+
+    def _drift(self) -> Outcome | None:
+        """A correlation so long that it could be hiding anything."""
+        fewest = TUNING.fewest_stretches if self._noise.text else TUNING.fewest_named_stretches
+        for output, each in sorted(self._correlations.items(), key=lambda item: item[1].stretches):
+            is_exact = self._is_exact[self._layout.outputs[output][0]]
+            if each.stretches < fewest and not is_exact and not self._is_simulators_own(output):
+                found = (
+                    f"The residuals of {output} drift so slowly that they hold only about {each.stretches:.1f} "
+                    "independent stretches, too few to tell drifting noise from a wrong model."
+                )
+                return Outcome(name="runs", passed=False, text=f"{found} {self._remedies.of_drift}")
+        return None
+
+    @cached_property
+    def _outliers(self) -> Outliers | None:
+        if len(self._codes):
+            return Outliers(self._codes, np.inf, are_apart=True)
+        if not (found := outliers(self._noisy)):
+            return None
+        by_chance = max((np.abs(each.score).max() for each in self._surrogates), default=0)
+        is_excused = np.abs(self._noisy.score).max() < TUNING.surrogate_margin * by_chance
+        return None if is_excused else found
+
+    def _outlier_outcome(self) -> Outcome | None:
+        if not (found := self._outliers):
+            is_tested = self._noisy.dof >= TUNING.fewest_dof
+            return Outcome(name="outliers", passed=True, text="No value is an outlier.") if is_tested else None
+        context, seen = self._context, self._layout.seen
+        whole = Objective(context.space, context.loss)
+        effect = influence(whole, context.likelihood, self._x, self._y, self._jacobian, found.rows)
+        outputs = listed(list(dict.fromkeys(map(self._layout.output_name, found.rows.tolist()))), 3)
+        rows = listed([f"{seen.row[i]} ({number(seen.value[i], 6)})" for i in found.rows], _MOST_ROWS)
+        is_one = len(found.rows) == 1
+        if len(self._codes):
+            what = f"{'looks' if is_one else 'look'} like a code for a missing value"
+            remedy = "Leave such cells blank."
+        else:
+            what = f"{'lies' if is_one else 'lie'} further from the fit than the noise explains"
+            remedy = (
+                "Correct any mistake, or leave it blank. If the data are right, the model may miss something there."
+            )
+            remedy += f" {self._remedies.of_noise('tails')}"
+        text = (
+            f"{counted(len(found.rows), 'value')} of {outputs} {what}: {seen.source}, {'row' if is_one else 'rows'} "
+            f"{rows}. Without {'it' if is_one else 'them'}, {effect.text}"
+        )
+        if effect.matters or len(self._codes):
+            return Outcome(name="outliers", passed=False, text=f"{text}. {remedy}")
+        return Outcome(name="outliers", passed=True, text=f"{text}, which is too little to matter.")
+
+    def _limits(self) -> Iterator[Outcome]:
+        loss, texts = self._noise.loss, []
+        if not len(self._all.rows):
+            texts.append("The residuals were not tested: the likelihood's loss needs a method `standardised` for that.")
+        elif self._all.dof < 0.5:
+            texts.append("The residuals were not tested: the data have no more values than the fit has parameters.")
+        elif len(self._noisy.rows) and self._noisy.dof < TUNING.fewest_dof:
+            texts.append("There are too few values to test the residuals for runs, changing spread or outliers.")
+        elif self._draws is None and type(loss).standardised is Loss.standardised:
+            texts.append("The residuals' tests are approximate, since the likelihood cannot draw new measurements.")
+        yield from (Outcome(name="residuals", passed=None, text=text) for text in texts)

@@ -1,0 +1,67 @@
+"""Which observations belong together, and in what order."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibra import Array, Cell, Indices, Observations, grouped
+
+
+def _numbered(keys: Iterable[Hashable]) -> Indices:
+    """A number for each key, in order of first appearance."""
+    numbers: dict[Hashable, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+
+
+class Layout:
+    """A label (n,) for each observation's output, its series (an output in a condition), and its group."""
+
+    def __init__(self, seen: Observations) -> None:
+        self.seen = seen
+        self.outputs = {name: np.array(rows) for name, rows in grouped(cell.output for cell in seen.cell).items()}
+        """The rows of each."""
+        self.output = _numbered(cell.output for cell in seen.cell)
+        self.series = _numbered(cell[:2] for cell in seen.cell)
+        self.group = _numbered(zip(self.output.tolist(), seen.group, strict=True))
+        self.subject = _numbered(zip(self.series.tolist(), seen.group, strict=True))
+        """A series within one group."""
+        self.time = np.array([cell.time for cell in seen.cell], dtype=float)
+
+    def output_name(self, row: int) -> str:
+        return self.seen.cell[row].output
+
+    def series_name(self, row: int) -> str:
+        return str(Cell(*self.seen.cell[row][:2]))
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """k items, sorted into sequences."""
+
+    order: Indices
+    """The items, one sequence after another. The other fields are in this order."""
+    starts: Indices
+    """Where each sequence begins."""
+    sequence: Indices
+    rank: Indices
+    length: Indices
+
+    @classmethod
+    def of(cls, labels: Indices, along: Array | None = None) -> "Sequences":
+        """A sequence for each label. Items whose `along` is NaN are left out, and ties keep their order."""
+        along = np.zeros(len(labels)) if along is None else along
+        order = np.lexsort((along, labels))
+        order = order[np.isfinite(along[order])]
+        _, starts, sequence, counts = np.unique(labels[order], True, True, True)
+        return cls(order, starts, sequence, np.arange(len(order)) - starts[sequence], counts[sequence])
+
+    def pairs(self, lag: int | Indices = 1) -> tuple[Indices, Indices]:
+        """The items that have another this far on in their sequence, and those others."""
+        lags = np.broadcast_to(lag, self.rank.shape)
+        first = np.flatnonzero(self.rank + lags < self.length)
+        return self.order[first], self.order[first + lags[first]]
+
+    def sums(self, ordered: Array) -> Array:
+        """Over each sequence, of items (k, ...) that are in `order`."""
+        return np.add.reduceat(ordered, self.starts)

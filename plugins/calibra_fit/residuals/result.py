@@ -1,0 +1,36 @@
+"""What a result stores of its residuals."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict
+
+from calibra import Along, Array, Mask, StageResult
+
+
+class Outcome(BaseModel):
+    """That of one check."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    name: str
+    passed: bool | None
+    """None if it could not be made."""
+    text: str
+
+
+class Examined(StageResult):
+    """A result whose residuals have been tested."""
+
+    noise_model: str | None = None
+    """In words: the noise on which its intervals rest."""
+    residual_tests: list[Outcome] | None = None
+    """None in a result of the first release."""
+
+    score: Annotated[Array | None, Along("observation")] = None
+    """The residual as a normal score under that noise; NaN where there is none, or the data have no noise."""
+    outlier: Annotated[Mask | None, Along("observation")] = None
+    level: Annotated[Array | None, Along("observation")] = None
+    """The model in natural units, at the best fit under that noise."""
+    noise_below: Annotated[Array | None, Along("observation")] = None
+    noise_above: Annotated[Array | None, Along("observation")] = None
+    """How far from `level` the middle 68% of new measurements reach."""
