@@ -136,7 +136,7 @@ class Result:
     def __repr__(self) -> str:
         from calibra.report.text import as_plain_text
 
-        return as_plain_text(self._stored.sections().values())
+        return as_plain_text(self._stored.in_words())
 
     def _repr_html_(self) -> str:
         from calibra.report.page import notebook_html

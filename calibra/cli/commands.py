@@ -106,7 +106,7 @@ def run(
             conduct(job, study, store, workers=workers, time_limit=limit, **options)
     report_is_due = not (no_report or has_current_report(store))
     stored = _stored(store, values=report_is_due)
-    print_results(stored.sections().values())
+    print_results(stored.in_words())
     if report_is_due:
         from calibra.report.page import write_report
 
@@ -155,7 +155,7 @@ def show(store: StorePath, as_json: JsonOption = False) -> None:
     else:
         from calibra.cli.display import print_results
 
-        print_results(stored.sections().values())
+        print_results(stored.in_words())
 
 
 @app.command()

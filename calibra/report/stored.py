@@ -3,12 +3,14 @@
 import logging
 import math
 import sys
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from calibra.core.words import counted
 from calibra.engine.recorded import Recorded
 from calibra.engine.results import FINDINGS, findings_in
 from calibra.kinds.findings import Check, Findings, Rows
@@ -141,6 +143,28 @@ class StoredStudy:
         return {"runs": runs} | {
             stage: each for stage, each in stages.items() if each.sentences or each.tables or each.cautions
         }
+
+    def verdict(self) -> str:
+        """How far to trust the results, in a few words."""
+        if self.unfinished:
+            return "The study is not finished"
+        if stated := [each.verdict for each in self.findings.values() if each.verdict]:
+            return stated[0]
+        if cautions := sum(len(each.cautions) for each in self.sections().values()):
+            return f"Use with care: {counted(cautions, 'caution')}"
+        return "Every check passed" if any(each.checks for each in self.findings.values()) else "Nothing was checked"
+
+    def caveats(self) -> list[str]:
+        """What the stages cannot say, and no other stage does."""
+        made = {check.name for each in self.findings.values() for check in each.checks}
+        return [caveat.text for each in self.findings.values() for caveat in each.caveats if caveat.unless not in made]
+
+    def in_words(self) -> list[Section]:
+        """For a terminal: the verdict with every caution, and only then the numbers."""
+        sections = self.sections().values()
+        cautions = [text for each in sections for text in each.cautions]
+        rest = [replace(each, cautions=[]) for each in sections if each.sentences or each.tables]
+        return [Section(self.verdict(), self.caveats(), cautions=cautions), *rest]
 
 
 def default_report(store: Path) -> Path:

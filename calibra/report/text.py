@@ -33,15 +33,13 @@ def _table(table: TextTable) -> RichTable:
 def print_sections(sections: Iterable[Section], console: Console) -> None:
     for index, section in enumerate(sections):
         console.print(Text("\n" * bool(index) + inert(section.title), "bold"))
+        for caution in section.cautions:
+            console.print(Text(f"Caution: {inert(caution)}", "yellow"))
         for sentence in section.sentences:
             console.print(Text(inert(sentence)))
         for table in section.tables:
             console.print(Text(f"\n{inert(table.caption)}" if table.caption else "", "italic"))
             console.print(_table(table))
-        if section.tables and section.cautions:
-            console.print()
-        for caution in section.cautions:
-            console.print(Text(f"Caution: {inert(caution)}", "yellow"))
 
 
 def as_plain_text(sections: Iterable[Section]) -> str:

@@ -16,6 +16,8 @@ __all__ = [
     "Validation",
     "examine",
     "flat_profiles",
+    "residual_caveats",
+    "residual_charts",
     "residual_checks",
 ]
 

@@ -29,23 +29,12 @@ def sections_to_show(stored: StoredStudy) -> dict[str, Section]:
     return sections | {"runs": replace(runs, sentences=sentences, tables=tables)}
 
 
-def _verdict(stored: StoredStudy, cautions: int, assurances: int) -> str:
-    if stored.unfinished:
-        return "The study is not finished"
-    if stated := [each.verdict for each in stored.findings.values() if each.verdict]:
-        return stated[0]
-    if cautions:
-        return f"Use with care: {counted(cautions, 'caution')}"
-    return "Every check passed" if assurances else "Nothing was checked"
-
-
 def headline(stored: StoredStudy, sections: dict[str, Section]) -> Headline:
     findings = stored.findings.values()
     checks = [check for each in findings for check in each.checks]
     assurances = [check.text for check in checks if check.passed]
     cautions = [(section.title, text) for section in sections.values() for text in section.cautions]
-    made = {check.name for check in checks}
-    limits = [caveat.text for each in findings for caveat in each.caveats if caveat.unless not in made]
+    limits = stored.caveats()
     runs = counted(len(stored.runs), "run")
     if failed := int((~stored.runs.ok).sum()):
         limits.append(f"{failed:,} of {runs} failed. The section on runs says where and why.")
@@ -55,4 +44,4 @@ def headline(stored: StoredStudy, sections: dict[str, Section]) -> Headline:
         answer = [
             f"The store holds {runs}. {'The study asks for runs alone.' if is_complete else 'There is no result yet.'}"
         ]
-    return Headline(_verdict(stored, len(cautions), len(assurances)), answer, assurances, cautions, limits)
+    return Headline(stored.verdict(), answer, assurances, cautions, limits)

@@ -58,7 +58,7 @@ def influence(
     errors = _errors(split.objective, moved, tangent.mean(moved[None])[0, split.columns], jacobian[split.columns])
     moves, shrinkage = np.abs(moved - x) / errors, _errors(whole, x, y, jacobian) / errors
     before, after = space.decode(x), space.decode(moved)
-    changes = []
+    changes: list[str] = []
     for j in np.argsort(-moves)[:_MOST_NAMED]:
         if not changes or moves[j] > TUNING.least_move:
             digits = _digits(before[j], after[j])

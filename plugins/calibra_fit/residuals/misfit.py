@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from calibra import Array, Indices, Mask, number
+from calibra import Array, Indices, Mask, counted, number
 from calibra_fit.residuals.draws import Correlation
 from calibra_fit.residuals.layout import Layout, Sequences
 from calibra_fit.residuals.scores import Scores
@@ -27,10 +27,14 @@ def scatter(scores: Scores, name: str = "") -> str:
 
 def _scatter(layout: Layout, rows: Indices, squares: float, dof: float, name: str) -> str:
     basis = "their stated sd" if np.isfinite(layout.seen.sd[rows]).all() else "the likelihood allows"
-    return (
-        f"The data {f'of {name} ' if name else ''}scatter about the fit {number((squares / dof) ** 0.5, 2)} times as "
-        f"widely as {basis} (a chi-square of {number(squares, 3 if squares < 100 else 6)} on {dof:,.0f} degrees of freedom)"
-    )
+    total = number(squares, 3) if not 100 < squares < 1e6 else f"{squares:,.0f}"
+    freedom = f"{counted(max(round(dof), 1), 'degree')} of freedom"
+    return f"{_widely(name, squares / dof, basis)} (a chi-square of {total} on {freedom})"
+
+
+def _widely(name: str, mean_square: float, basis: str) -> str:
+    data = f"The data of {name}" if name else "The data"
+    return f"{data} scatter about the fit {number(float(number(mean_square**0.5, 2)), 6)} times as widely as {basis}"
 
 
 def _chi_square(squares: float, dof: float, found: str, weight: float, *, both_sides: bool) -> Iterator[Test]:
@@ -57,9 +61,9 @@ def size_tests(scores: Scores, is_exact: Mask) -> Iterator[Test]:
         yield from _chi_square(squares.sum(), scope.dof, scatter(scope, name), scope.weight, both_sides=both_sides)
     # Estimated noise makes the mean square 1, unless a bound holds it back.
     for scope in scores.where(~scores.is_fixed).scopes():
-        squares, count = float(scope.score @ scope.score), len(scope.rows)
-        found = _scatter(layout, scope.rows, squares, count, layout.output_name(scope.rows[(scope.score**2).argmax()]))
-        yield from _chi_square(squares, count, found, _NARROW_WEIGHT * scope.weight, both_sides=False)
+        total, count = float(scope.score @ scope.score), len(scope.rows)
+        found = _scatter(layout, scope.rows, total, count, layout.output_name(scope.rows[(scope.score**2).argmax()]))
+        yield from _chi_square(total, count, found, _NARROW_WEIGHT * scope.weight, both_sides=False)
 
 
 def unwhitened_tests(layout: Layout, residual: Array, correlations: Mapping[str, Correlation]) -> Iterator[Test]:
@@ -71,9 +75,7 @@ def unwhitened_tests(layout: Layout, residual: Array, correlations: Mapping[str,
         rows = layout.outputs[name]
         if len(rows := rows[np.isfinite(scaled[rows])]):
             mean, dof = float(np.mean(scaled[rows] ** 2)), correlation.dof_of_size
-            found = (
-                f"The data of {name} scatter about the fit {number(mean**0.5, 2)} times as widely as their stated sd"
-            )
+            found = _widely(name, mean, "their stated sd")
             yield from _chi_square(mean * dof, dof, found, 1 / len(correlations), both_sides=True)
 
 
@@ -106,7 +108,9 @@ def signal_tests(scores: Scores, correlations: Mapping[str, Correlation]) -> Ite
         if left > _WORSE_THAN_MEAN and count >= _FEWEST_VALUES:
             p = 2 * stdtr(count - 1, -np.sqrt((left - 1) * (count - 1)))
             found = f"The fit lies further from the data of {name} than their own mean does"
-            yield Test("mean", float(p), float(left / _WORSE_THAN_MEAN), found, None, weight)
+            # Where noise grows with the level, a few values can rule the sum. So most must agree.
+            usual = np.median((data - model) ** 2) / np.median(centred**2)
+            yield Test("mean", float(p), float(min(left, usual) / _WORSE_THAN_MEAN), found, None, weight)
         first, second = Sequences.of(layout.series[rows], layout.time[rows]).pairs()
         # A model that is meant to be constant has only a level to find, whatever drifts about it.
         is_constant = np.ptp(model) == 0 and scores.leverage[own].sum() > 0.5

@@ -9,7 +9,7 @@ _SEARCH = 'If the search may have stopped in a wrong basin, set optimizer = "mul
 _DISCREPANCY = "If the model cannot be mended, discrepancy = true under [posterior] allows for its error."
 _NOISE: dict[Fault, str] = {
     "wide": "If the sd is too small, correct it, or remove it and it is estimated.",
-    "narrow": "Check that the sd is in the data's units, and is no variance or percentage. Without it, it is estimated.",
+    "narrow": "Check the sd's units: it is no variance or percentage. Or remove it, and it is estimated.",
     "correlation": 'If the noise itself drifts, set plugin = "gaussian" and correlation = "ar1" under [likelihood].',
     "offsets": 'If each has a random shift of its own, set plugin = "random-effects" under [likelihood].',
     "spread": 'If the noise grows with the level, set plugin = "gaussian" with noise = "combined", scale = "log" or '

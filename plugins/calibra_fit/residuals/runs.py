@@ -47,13 +47,14 @@ def _neighbours(scores: Scores, in_time: Sequences) -> Iterator[Test]:
         return
     products = score[first] * score[second]
     seen = products.sum() / (score @ score)
-    excess = min(seen + (scores.basis[first] * scores.basis[second]).sum() / dof, 1 - 1e-9)
+    expected = -np.vdot(scores.basis[first], scores.basis[second]) / dof
+    excess = float(np.clip(seen - expected, 0, 1 - 1e-9))
     # Its variance is that of an ordinary correlation with this many degrees of freedom.
     count = dof * len(score) / len(first)
-    excess = max(excess, 0)
     p = stdtr(count, -excess * np.sqrt(count / (1 - excess**2)))
-    worst = first[np.bincount(series := scores.layout.series[scores.rows[first]], products).argmax() == series]
-    name = scores.layout.series_name(scores.rows[worst[0] if len(worst) else first[0]])
+    rows = scores.rows[first]
+    series = scores.layout.series[rows]
+    name = scores.layout.series_name(rows[np.bincount(series, products)[series].argmax()])
     found = f"The residuals of {name} come in runs of one sign: neighbours have a correlation of {number(seen, 2)}"
     size = (1 + excess) / (1 - excess) / TUNING.inflation
     yield Test("neighbours", float(p), float(size), found, "correlation", scores.weight)

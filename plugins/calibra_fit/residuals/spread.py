@@ -31,7 +31,7 @@ def spread_tests(scores: Scores) -> Iterator[Test]:
         ):
             sequences = Sequences.of(labels, along)
             cosines = 1 if along is None else TUNING.spread_cosines
-            taken = np.count_nonzero(np.bincount(output[sequences.order]) > 1)
+            taken = int((np.bincount(output[sequences.order]) > 1).sum())
             if not (shown := explained(relative, no_basis, dof, sequences, cosines, taken=taken)):
                 continue
             row, own = rows[shown.item], output == output[shown.item]
