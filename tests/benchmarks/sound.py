@@ -103,9 +103,9 @@ NOISES = {
     "student-t": lambda d, rng: (StudentTLikelihood(), d.truth + 0.2 * rng.standard_t(4, len(d.truth)), {}),
     "censored": _censored,
     "poisson": lambda d, rng: (Poisson(), 1.0 * rng.poisson(d.truth), {}),
-    "negative-binomial": lambda d, rng: (NegativeBinomial(), 1.0 * rng.poisson(d.truth * rng.gamma(5, 0.2, len(d.truth))), {}),
+    "negative-binomial": lambda d, rng: (NegativeBinomial(), 1.0 * rng.negative_binomial(5, 5 / (5 + d.truth)), {}),
     "random-effects": _grouped,
-}  # fmt: skip
+}
 """Each gives a likelihood, the values, and other fields of the observations."""
 
 LAYOUTS = {

@@ -41,6 +41,7 @@ def _chi_square(squares: float, dof: float, found: str, weight: float, *, both_s
     from scipy.special import chdtr, chdtrc
 
     ratio = (squares / dof) ** 0.5
+    found += ", which chance does not explain"
     yield Test("wide", float(chdtrc(dof, squares)), ratio / TUNING.widest, found, "wide", weight)
     if both_sides:
         size = TUNING.narrowest / max(ratio, 1e-100)

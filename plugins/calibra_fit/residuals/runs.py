@@ -72,7 +72,7 @@ def _period(scores: Scores, in_time: Sequences) -> Iterator[Test]:
             duration = np.ptp(scores.layout.time[scores.rows[own]])
             peak, where = power.max(), (scores.rows[own[0]], duration / (power.argmax() + 1))
     if peak:
-        share = min(peak / total, 1.0)
+        share = min(float(peak / total), 1.0)
         p = count * (1 - share) ** (scores.dof / 2 - 1)
         name = scores.layout.series_name(where[0])
         found = f"The residuals of {name} rise and fall with a period of about {number(where[1], 2)}"
