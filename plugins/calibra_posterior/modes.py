@@ -117,7 +117,7 @@ def _own_parameters(
     target: TargetDensity, x: Array, y: Array, noise: NoiseCovariance | None
 ) -> tuple[Array, Array, float]:
     """The best u for one run, its sds, and the log density there, by a search along each axis in turn."""
-    z = np.append(x, target.profile(y[None], np.full(len(target.own), 0.5))[0])
+    z = np.append(x, target.typical_own(y, noise.at(x[None])[0] if noise else None))
     sds = np.ones(target.size)
     outputs = np.tile(y, (len(_LADDER), 1))
     root = noise.at(np.tile(x, (len(_LADDER), 1))) if noise else None

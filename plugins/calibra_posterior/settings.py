@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from calibra import OptimizerChoice, SamplerChoice, Settings, Space, Stage, refuse, suggest
+from calibra import Loss, OptimizerChoice, SamplerChoice, Settings, Space, Stage, refuse, suggest
 
 _ONLY_FOR = {
     "max_runs": ("emulated", "hierarchical"),
@@ -19,7 +19,7 @@ class Discrepancy(Settings):
     """How the model may differ from the truth, whatever its parameters."""
 
     additive: bool | PositiveFloat = False
-    """A smooth curve added to each series. True estimates its size; a number guesses it, on the likelihood's scale."""
+    """A random curve added to each series. True estimates its size; a number guesses it, on the likelihood's scale."""
     multiplicative: bool | PositiveFloat = False
     """A factor on each series, about 1. A number is its prior sd; true means 0.2."""
 
@@ -79,6 +79,12 @@ class PosteriorSettings(Stage):
         if self.max_runs is not None and self.max_runs <= design:
             refuse("max_runs", because=f"the regimes alone take {design:,} runs. Raise it, or remove it.")
         return self
+
+    def check(self, space: Space, loss: Loss | None) -> None:
+        if loss is not None and self.discrepancy.additive:
+            from calibra_posterior.discrepancy import check_cost
+
+            check_cost(loss)
 
     def budget(self, space: Space) -> int:
         if self.method == "exact":

@@ -7,35 +7,58 @@
 | z | (k, d + p) | x and u side by side: what samplers move |
 | y | (k, m) | outputs on the likelihood's scale |
 | root | (k, m, r) | y is uncertain by root @ e, with e standard normal; None if y is exact |
+| δ | (k, m) | the additive discrepancy, where a Kalman filter integrates it out |
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from calibra import Array, Loss, Space
-from calibra.numerics import NoiseCovariance
+from calibra.numerics import NoiseCovariance, in_blocks
 from calibra_posterior.discrepancy import DiscrepancyModel
+
+if TYPE_CHECKING:
+    from calibra_posterior.matern import KalmanFilter, MaternProcess
+
+_MOST_STEPS = 12
+_SETTLED = 1e-3
+"""Newton's steps towards the most probable δ end once the next could gain no more than this in log density."""
+_DIFFERENCE = 1e-6
+_MOST_DESCENT_STEPS = 60
+_STEEPNESS = 20.0
+"""About the most that one value's log density changes across the range of a size."""
 
 
 @dataclass(frozen=True, eq=False)
 class MarginalLoss:
-    """The loss with e integrated out, by a Laplace approximation that is exact for normal errors."""
+    """The loss with e and δ integrated out, by a Laplace approximation that is exact for normal errors."""
 
     value: Array
     y: Array
-    """The outputs at the most probable e."""
+    """The outputs at the most probable e and δ."""
     nuisance: Array
     directions: Array | None = None
     """The discrepancy's root, then the simulator's."""
     e: Array | None = None
     precision: Array | None = None
+    """Of e."""
+    process: "MaternProcess | None" = None
 
 
 def _with_prior(curvature: Array) -> Array:
     """(k, r, r) the precision of e. The diagonal is raised by more than rounding can take from an eigenvalue."""
     identity = np.eye(curvature.shape[1])
     return np.asarray(curvature * (1 + 1e-13 * identity) + identity)
+
+
+def _solve_where_finite(curvature: Array, pull: Array) -> tuple[Array, Array, Array]:
+    """The most probable e (k, r, 1), its precision, and its cost (k,), which is NaN if the curvature is not finite."""
+    finite = np.asarray(np.isfinite(curvature).all((1, 2)))
+    precision = _with_prior(np.where(finite[:, None, None], curvature, 0))
+    e = np.asarray(np.linalg.solve(precision, pull), dtype=float)
+    return e, precision, np.where(finite, ((e**2).sum((1, 2)) + np.linalg.slogdet(precision)[1]) / 2, np.nan)
 
 
 class TargetDensity:
@@ -47,6 +70,11 @@ class TargetDensity:
         """The space of u."""
         self.d = len(space)
         self.size = len(space) + len(self.own)
+        self._centre = loss.centre if discrepancy else None
+
+    def width(self, columns: int = 0) -> int:
+        """For `in_blocks`: the size of one point's arrays, with so many columns in a root or a Jacobian."""
+        return len(self.loss.observations) * (1 + columns + (self.discrepancy.width if self.discrepancy else 0))
 
     def snap(self, z: Array) -> Array:
         """The x that would really be run."""
@@ -64,47 +92,113 @@ class TargetDensity:
         nuisance = self.loss.nuisance
         best = np.tile(u, (len(y), 1))
         with np.errstate(all="ignore"):
-            best[:, : len(nuisance)] = nuisance.encode(self.loss.profile(y))
+            best[:, : len(nuisance)] = nuisance.encode(in_blocks(self.loss.profile, y, width=self.width()))
         return best
 
-    def _nuisance(self, u: Array) -> Array:
-        return self.own.decode(u)[: len(self.loss.nuisance)]
+    def typical_own(self, y: Array, root: Array | None) -> Array:
+        """(p,) a u that suits one y (m,), with a root (m, r) or None."""
+        u = self.profile(y[None], np.full(len(self.own), 0.5))[0]
+        if not (self.discrepancy and self.discrepancy.parameters):
+            return np.asarray(u)
+        from scipy.optimize import minimize
+
+        def cost(u: Array) -> tuple[float, Array]:
+            steps = np.where(u < 0.5, _DIFFERENCE, -_DIFFERENCE)
+            near = np.vstack([u, u + np.diag(steps)])
+            outputs, roots = (None if each is None else each[None].repeat(len(near), 0) for each in (y, root))
+            costs = -self.log_likelihood(np.asarray(outputs), near, roots) - self.own.log_densities(near).sum(1)
+            # A first step is as long as the gradient, which would otherwise leap to a corner where nothing matters.
+            costs = np.nan_to_num(costs, posinf=1e100) / (_STEEPNESS * len(y))
+            return float(costs[0]), (costs[1:] - costs[0]) / steps
+
+        # The noise and the two parts of the discrepancy vie for one misfit, so no search along the axes finds the top.
+        nuisance, bounds = self._split(u[None])[0][0], [(0, 1)] * len(u)
+        starts = [self.own.encode(np.append(nuisance, each)).clip(0, 1) for each in self.discrepancy.guesses]
+        options = {"maxiter": _MOST_DESCENT_STEPS, "ftol": 1e-12, "gtol": 0.1 / (_STEEPNESS * len(y))}
+        ends = [minimize(cost, each, jac=True, method="L-BFGS-B", bounds=bounds, options=options) for each in starts]
+        return np.asarray(min(ends, key=lambda end: end.fun).x)
+
+    def _split(self, u: Array) -> tuple[Array, Array]:
+        """The likelihood's parameters and the discrepancy's, in natural units."""
+        values = self.own.decode(u) if len(self.own) else u
+        return values[:, : len(self.loss.nuisance)], values[:, len(self.loss.nuisance) :]
+
+    def _filter(self, marginal: MarginalLoss) -> "KalmanFilter | None":
+        if marginal.process is None:
+            return None
+        return marginal.process.measured(self.loss.slope(marginal.y, marginal.nuisance)[1])
+
+    def _curvature(self, marginal: MarginalLoss, directions: Array) -> Array:
+        """(k, c, c) the Gauss-Newton matrix along `directions` (k, m, c), with δ integrated out but not e."""
+        if kalman := self._filter(marginal):
+            return np.asarray(directions.mT @ kalman.smooth(kalman.weights[..., None] * directions)[1])
+        return self.loss.curvature(marginal.y, marginal.nuisance, directions)
+
+    def _with_process(self, y: Array, u: Array) -> MarginalLoss:
+        """At one y (m,) and u (p,), with δ alone integrated out."""
+        nuisance, rest = self._split(u[None])
+        if self.discrepancy and (process := self.discrepancy.process(rest)):
+            return self._marginalise_process(y[None], nuisance, process, None)
+        return MarginalLoss(np.full(1, np.nan), y[None], nuisance)
 
     def precisions(self, y: Array, u: Array, noise: NoiseCovariance | None) -> Array:
         """(m,) the inverse variance with which the data see each output, at one y (m,) and u (p,)."""
         with np.errstate(all="ignore"):
-            weights = np.nan_to_num(self.loss.slope(y, self._nuisance(u))[1])
-        return weights if noise is None else np.asarray(weights / (1 + weights * (noise.root**2).sum(1)))
+            marginal = self._with_process(y, u)
+            kalman = self._filter(marginal)
+            weights = np.nan_to_num(kalman.precisions if kalman else self.loss.slope(y[None], marginal.nuisance)[1])[0]
+        return np.asarray(weights if noise is None else weights / (1 + weights * (noise.root**2).sum(1)))
 
     def relative_variances(self, y: Array, u: Array, root: Array) -> tuple[Array, Array]:
         """(r,) the variances of noise with one root (m, r) over the measurements', rising, and their axes (r, r)."""
         with np.errstate(all="ignore"):
-            return np.linalg.eigh(np.nan_to_num(self.loss.curvature(y, self._nuisance(u), root)))
+            return np.linalg.eigh(np.nan_to_num(self._curvature(self._with_process(y, u), root[None])[0]))
 
     def marginalise(self, y: Array, u: Array, root: Array | None) -> MarginalLoss:
         """The loss, with the discrepancy and the outputs' uncertainty integrated out."""
-        values = self.own.decode(u) if len(self.own) else u
-        nuisance, rest = values[:, : len(self.loss.nuisance)], values[:, len(self.loss.nuisance) :]
+        nuisance, rest = self._split(u)
         blocks = self.discrepancy.directions(y, rest) if self.discrepancy else []
         if root is not None:
             blocks.append(root)
+        directions = np.concatenate(blocks, axis=2) if blocks else None
         with np.errstate(all="ignore"):
-            if not blocks:
+            if self.discrepancy and (process := self.discrepancy.process(rest)):
+                return self._marginalise_process(y, nuisance, process, directions)
+            if directions is None:
                 return MarginalLoss(self.loss.value(y, nuisance), y, nuisance)
-            directions = np.concatenate(blocks, axis=2)
-            gradient = self.loss.slope(y, nuisance)[0][:, None] @ directions
-            curvature = self.loss.curvature(y, nuisance, directions)
-            finite = np.asarray(np.isfinite(curvature).all((1, 2)))
-            precision = _with_prior(np.where(finite[:, None, None], curvature, 0))
-            e = -np.asarray(np.linalg.solve(precision, gradient.swapaxes(1, 2)), dtype=float)
+            pull = -directions.mT @ self.loss.slope(y, nuisance)[0][..., None]
+            e, precision, cost = _solve_where_finite(self.loss.curvature(y, nuisance, directions), pull)
             # Subtracting the gain from the loss at e = 0 would lose every digit where the noise is small.
             moved = y + (directions @ e)[..., 0]
-            cost = ((e**2).sum((1, 2)) + np.linalg.slogdet(precision)[1]) / 2
-            value = np.where(finite, self.loss.value(moved, nuisance) + cost, np.nan)
+            value = self.loss.value(moved, nuisance) + cost
         return MarginalLoss(value, moved, nuisance, directions, e[..., 0], precision)
 
-    def log_likelihood(self, y: Array, u: Array, root: Array | None = None) -> Array:
-        """(k,), minus infinity for a failed run."""
+    def _marginalise_process(
+        self, y: Array, nuisance: Array, process: "MaternProcess", directions: Array | None
+    ) -> MarginalLoss:
+        """By Newton's method, of which normal errors need one step. It starts at the data, where δ mostly ends."""
+        moved = y if self._centre is None else np.where(np.isfinite(self._centre), self._centre, y)
+        gradient, weights = self.loss.slope(moved, nuisance)
+        e = precision = None
+        for _ in range(_MOST_STEPS):
+            kalman, before = process.measured(weights), moved
+            pull = (weights * (moved - y) - gradient)[..., None]
+            delta, alpha = kalman.smooth(pull)
+            cost, moved = kalman.log_determinant / 2, y
+            if directions is not None:
+                imitated, excess = kalman.smooth(weights[..., None] * directions)
+                e, precision, of_e = _solve_where_finite(directions.mT @ excess, directions.mT @ alpha)
+                delta, alpha = delta - imitated @ e, alpha - excess @ e
+                cost, moved = cost + of_e, y + (directions @ e)[..., 0]
+            moved = moved + delta[..., 0]
+            expected = gradient + weights * (moved - before)
+            gradient, weights = self.loss.slope(moved, nuisance)
+            if not (((gradient - expected) ** 2 / (weights + kalman.weights + 1e-300)).sum(1) > _SETTLED).any():
+                break
+        value = self.loss.value(moved, nuisance) + cost + (delta.mT @ alpha)[:, 0, 0] / 2
+        return MarginalLoss(value, moved, nuisance, directions, None if e is None else e[..., 0], precision, process)
+
+    def _log_likelihood(self, y: Array, u: Array, root: Array | None) -> Array:
         valid = np.isfinite(y).all(1)
         found = np.full(len(y), -np.inf)
         if valid.all():
@@ -112,6 +206,10 @@ class TargetDensity:
         elif valid.any():
             found[valid] = -self.marginalise(y[valid], u[valid], None if root is None else root[valid]).value
         return np.where(np.isfinite(found), found, -np.inf)
+
+    def log_likelihood(self, y: Array, u: Array, root: Array | None = None) -> Array:
+        """(k,), minus infinity for a failed run."""
+        return in_blocks(self._log_likelihood, y, u, root, width=self.width(0 if root is None else root.shape[2]))
 
     def log_density(self, z: Array, y: Array, root: Array | None = None) -> Array:
         return np.asarray(self.log_likelihood(y, z[:, self.d :], root) + self.log_priors(z).sum(1))
@@ -124,26 +222,38 @@ class TargetDensity:
     def curvature(self, marginal: MarginalLoss, jacobian: Array) -> Array:
         """(k, d, d) the marginal loss's Gauss-Newton matrix in x, given dy/dx (k, m, d)."""
         if marginal.directions is None:
+            if marginal.process:
+                return self._curvature(marginal, jacobian)
             return self.loss.profiled_curvature(marginal.y, marginal.nuisance, jacobian)
         d = self.d
-        both = np.concatenate([jacobian, marginal.directions], axis=2)
-        whole = self.loss.curvature(marginal.y, marginal.nuisance, both)
-        # `marginal.precision` has the weights at e = 0. Mixed with these, it could make the difference negative.
-        precision = _with_prior(self.loss.curvature(marginal.y, marginal.nuisance, marginal.directions))
+        whole = self._curvature(marginal, np.concatenate([jacobian, marginal.directions], axis=2))
+        # `marginal.precision` has the weights before the last step. Beside these, the difference could be negative.
+        precision = _with_prior(whole[:, d:, d:])
         return np.asarray(whole[:, :d, :d] - whole[:, :d, d:] @ np.linalg.solve(precision, whole[:, d:, :d]))
 
-    def predict(self, y: Array, u: Array, root: Array | None, rng: np.random.Generator) -> tuple[Array, Array | None]:
-        """(k, n) a repeat of the experiment, without and with measurement noise.
-
-        The discrepancy is the one that the data point to, while the simulator's own noise is drawn afresh.
-        """
+    def _disturbed(self, y: Array, u: Array, root: Array | None, rng: np.random.Generator) -> Array:
+        """(k, m) y with a draw of the discrepancy that the data point to, and of the simulator's own noise afresh."""
+        if root is None and self.discrepancy is None:
+            return y
         marginal = self.marginalise(y, u, root)
-        if marginal.directions is not None and marginal.precision is not None:
-            fresh = rng.normal(size=marginal.precision.shape[:2])
-            factor = np.linalg.cholesky(marginal.precision).swapaxes(1, 2)
-            e = marginal.e + np.linalg.solve(factor, fresh[..., None])[..., 0]
+        change = renewal = np.zeros((*y.shape, 1))
+        if marginal.directions is not None and marginal.precision is not None and marginal.e is not None:
+            fresh = rng.normal(size=(*marginal.e.shape, 1))
+            step = np.linalg.solve(np.linalg.cholesky(marginal.precision).mT, fresh)
+            change = marginal.directions @ step
             if root is not None:
-                e[:, -root.shape[2] :] = rng.normal(size=(len(y), root.shape[2]))
-            y = y + (marginal.directions @ e[..., None])[..., 0]
+                own = (marginal.e[..., None] + step)[:, -root.shape[2] :]
+                renewal = root @ (rng.normal(size=own.shape) - own)
+        if marginal.process and (kalman := self._filter(marginal)):
+            # Matheron's rule: a draw from the prior, less what measurements of it would reveal.
+            change = change + marginal.process.colour(rng.normal(size=change.shape))
+            weights = kalman.weights[..., None]
+            change = change - kalman.smooth(weights * change + np.sqrt(weights) * rng.normal(size=change.shape))[0]
+        return np.asarray(marginal.y + (change + renewal)[..., 0])
+
+    def predict(self, y: Array, u: Array, root: Array | None, rng: np.random.Generator) -> tuple[Array, Array | None]:
+        """(k, n) a repeat of the experiment, without and with measurement noise."""
+        nuisance = self._split(u)[0]
         with np.errstate(all="ignore"):
-            return self.loss.fitted(y, marginal.nuisance), self.loss.replicate(y, marginal.nuisance, rng)
+            y = self._disturbed(y, u, root, rng)
+            return self.loss.fitted(y, nuisance), self.loss.replicate(y, nuisance, rng)

@@ -105,16 +105,6 @@ def test_noise_in_the_outputs_is_integrated_exactly_for_normal_errors(count, ran
     assert found[0] == pytest.approx(-(squares + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2, rel=1e-4)
 
 
-def test_discrepancy_gives_the_dense_covariance():
-    data, y = np.array([1.0, 2.2, 2.9, 4.4, 4.8]), np.arange(1.0, 6)
-    loss = loss_of(data, 0.1)
-    model = DiscrepancyModel(Discrepancy(additive=0.5, multiplicative=0.3), loss, y)
-    target, times = TargetDensity(calibra.Space.cube(1), loss, model), np.linspace(0, 1, 5)
-    covariance = 0.49 * np.exp(-0.5 * ((times[:, None] - times) / 2) ** 2) + 0.09 * np.outer(y, y) + 0.01 * np.eye(5)
-    found = target.log_likelihood(y[None], target.own.encode(np.array([[0.7, 2.0]])))
-    assert found[0] == pytest.approx(stats.multivariate_normal(y, covariance).logpdf(data), abs=1e-3)
-
-
 def test_a_factor_on_a_log_scale_is_a_shift():
     loss = loss_of([1.0, 100.0], 0.1, "log")
     model = DiscrepancyModel(Discrepancy(multiplicative=0.3), loss, np.log([1.0, 100.0]))
