@@ -84,7 +84,6 @@ def open_store(
             upgrade(store, calibration)
             if "study" in store.documents:
                 calibration.relayed = store.documents["study"].attributes.get("relayed", {})
-            calibration.aliases = store.checkpoint("aliases") or {}
             try:
                 yield opened
             except NoUsableRunError:

@@ -65,7 +65,7 @@ def _run_each(ledger: Ledger) -> None:
         question = calibration.question(name)
         task = digest(json.dumps([question, held]))  # Runs made under one task count against one budget.
         runs_now = circumstances(store, name, stage, lifted if stage.reads_outputs else 0)
-        unbudgeted = f"{task} {calibration.aliases.get(runs_now, runs_now)}"
+        unbudgeted = f"{task} {runs_now}"
         revision = f"{unbudgeted} {stage.model_dump(mode='json', include=stage.budget_keys)}"
         is_current = partial(_is_current, stage=stage, revision=revision, unbudgeted=unbudgeted)
         if not (is_current(store.documents.get(name)) or restore(store, name, is_current)):

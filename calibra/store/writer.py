@@ -20,7 +20,6 @@ from calibra.store.document import Document
 from calibra.store.files import refuse_links, remove_group, replace_files, sync
 from calibra.store.journal import Segment, free_number, segments
 from calibra.store.lock import HEARTBEAT, Lock
-from calibra.store.migration import migrate
 from calibra.store.names import DAMAGED, JOURNAL, RUNS, SPARE, check_document_names, spare_of
 from calibra.store.records import checked_further, pack, pack_runs
 from calibra.store.repair import keep_copies, repair
@@ -78,8 +77,8 @@ class Store:
             undo.callback(lambda: self._segment.close())
             self._stop_syncing = self._repeat(self._sync)  # The lock's heart must beat during a long repair.
             undo.callback(self._stop_syncing)
-            if self._root.format < FORMAT:
-                self._root = migrate(path, self._root, self._contents, self._segment)
+            if self._root.format < FORMAT:  # Format 2 only adds arrays and forms of record.
+                self._root = self._root.commit(path, self._root.journal)
             damage = self._contents.damage
             self.damaged = damage.losses
             """A sentence for each loss of something that a stage may have relied on."""

@@ -1,7 +1,7 @@
 """A study with its data read and its likelihood bound: all that can be checked without a run."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,12 +12,9 @@ from calibra.core.fingerprint import class_fingerprint, digest, plugin_fingerpri
 from calibra.core.observations import Cell
 from calibra.core.settings import Plugin, Settings
 from calibra.core.values import Array
-from calibra.kinds.stage import Stage
 from calibra.study.cells import CellReader, Gap
 from calibra.study.model import Study
 from calibra.study.wiring import Wiring
-
-Conditions = Mapping[str, Mapping[str, float | str]]
 
 
 def _plugins_in(setting: object) -> Iterator[Plugin]:
@@ -39,18 +36,11 @@ def times_of(cells: Iterable[Cell]) -> dict[str | None, Array]:
     return {condition: np.array(sorted(own), dtype=float) for condition, own in times.items()}
 
 
-def settings_of(stage: Stage) -> dict[str, Any]:
-    """What a stage's table says, but for its budget."""
-    return stage.model_dump(mode="json", exclude=stage.budget_keys, exclude_defaults=True, fallback=value_fingerprint)
-
-
 class Calibration:
     """What the stages and the commands work from."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self.aliases: dict[str, str] = {}
-        """The digests under which an older store knows some of the present ones."""
         self.relayed: dict[str, dict[str, Any]] = {}
         """For a parameter that conditions pass on: its setting when last tested, and whether it proved `unread`."""
         self._questions: dict[str, str] = {}
@@ -83,19 +73,22 @@ class Calibration:
     def _measurements(self) -> list[object]:
         seen, likelihood = self.observations, self.study.likelihood
         data = None if seen is None else [seen.cell, seen.value, seen.sd, seen.group, seen.censored]
-        at_event = [self.study.data.at_event] if self.study.data and self.study.data.at_event else []
-        return [data, self.interpolate, type(likelihood).__name__, likelihood, *at_event]
+        at_event = self.study.data.at_event if self.study.data else None
+        return [data, self.interpolate, type(likelihood).__name__, likelihood, at_event]
 
-    def problem_of(self, name: str, simulator: object, terms: Callable[[str], tuple[object, object]]) -> str:
-        """A digest of the parameters and data, the simulator as given, and a stage's conditions and settings."""
+    def _problem_of(self, name: str) -> str:
+        """A digest of the parameters and data, and of a stage's settings and the conditions that it reads."""
         study, stage = self.study, self.study.stages[name]
-        conditions, settings = terms(name)
-        basis: list[object] = [digest(repr([simulator, study.parameters, conditions]))]
+        read = self.measured if stage.reads_outputs and self.measured else study.conditions
+        conditions = sorted((each, sorted(own.items())) for each, own in study.conditions.items() if each in read)
+        basis: list[object] = [digest(repr([study.simulator.stochastic, study.parameters, conditions]))]
         if stage.reads_outputs:
             emulator = study.model_dump(mode="json", include={"emulator"}, exclude_defaults=True)
             basis = [digest(value_fingerprint([*basis, *self._measurements])), emulator]
-        needed = " ".join(self.problem_of(each, simulator, terms) for each in stage.needs) or None
-        return digest(json.dumps([name, study.seed, basis, settings, needed]))
+        settings = stage.model_dump(
+            mode="json", exclude=stage.budget_keys, exclude_defaults=True, fallback=value_fingerprint
+        )
+        return digest(json.dumps([name, study.seed, basis, settings, list(map(self._problem_of, stage.needs))]))
 
     def _code_of(self, name: str) -> list[str]:
         """Digests of the plugins that have a part in a stage's result."""
@@ -109,20 +102,8 @@ class Calibration:
     def question(self, name: str) -> str:
         """A digest of what a stage is asked, and of the plugins that answer. A store has only one simulator."""
         if name not in self._questions:
-            self._questions[name] = self.question_under(name, self.study.conditions)
-        return self.aliases.get(self._questions[name], self._questions[name])
-
-    def question_under(self, name: str, conditions: Conditions) -> str:
-        """Without its alias. The conditions' order is no part of it, and nor is one that the stage never reads."""
-
-        def terms(stage_name: str) -> tuple[object, object]:
-            stage = self.study.stages[stage_name]
-            read = self.measured if stage.reads_outputs and self.measured else conditions
-            return sorted((each, sorted(own.items())) for each, own in conditions.items() if each in read), settings_of(
-                stage
-            )
-
-        return digest(repr([self.problem_of(name, self.study.simulator.stochastic, terms), self._code_of(name)]))
+            self._questions[name] = digest(repr([self._problem_of(name), self._code_of(name)]))
+        return self._questions[name]
 
     def missing(self, gap: Gap) -> InputError:
         """The error for an observed cell that the simulator does not return."""

@@ -17,7 +17,7 @@ _RESERVED = {
     "the summary": "runs checks progress damage",
     "the report": "answer methods record",
     "the store": "study journal lock spare damaged import",
-    "the engine": "abandoned aliases remake reopened replay surroundings unused worded",
+    "the engine": "abandoned remake reopened replay surroundings unused worded",
 }
 
 

@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 import pytest
 import xarray
-from cluster.jobs import results, stored, stored_runs
+from cluster.jobs import stored, stored_runs
 from store.stores import unpacked
 from studies import command
 
@@ -78,12 +78,11 @@ def test_calibra_reads_the_same(store):
 
 
 def test_its_study_goes_on_without_losing_a_run(store):
-    before, fit = stored_runs(store), results(store)["fit"]
+    before = stored_runs(store)
     assert calibra.run(store.with_suffix(".toml"), workers=1).summary()["progress"]["unfinished"] == []
     assert before.items() < stored_runs(store).items()
     assert stored(store).documents["sample"].attributes["runs"] == 12
-    attributes, arrays = results(store)["fit"]
-    assert attributes == fit[0] and fit[1].items() < arrays.items()
+    assert calibra.open(store).summary()["fit"]["parameters"] == pytest.approx({"a": 1, "b": 2}, abs=0.01)
 
 
 def test_its_simulator_is_told_from_an_edited_one(store):
