@@ -52,8 +52,9 @@ class Readings:
         if len(runs) > len(self.matches):
             for name in ("values", "matches", "covers", "y", "valid", "stochastic"):
                 old = getattr(self, name)
-                room = np.zeros((len(runs) * 3 // 2 - len(old), *old.shape[1:]), old.dtype)
-                setattr(self, name, np.concatenate([old, room]))
+                room = np.zeros((len(runs) * 3 // 2, *old.shape[1:]), old.dtype)  # It takes no memory until written.
+                room[: len(old)] = old
+                setattr(self, name, room)
         calibration = self.calibration
         assembly = assemble(runs.take(new), calibration)
         some = assembly.merged()

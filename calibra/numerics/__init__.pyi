@@ -1,5 +1,5 @@
 from .autoregression import Autoregression as Autoregression
-from .blocks import in_blocks as in_blocks
+from .blocks import in_blocks as in_blocks, row_blocks as row_blocks
 from .chains import LEAST_ESS as LEAST_ESS, Chains as Chains
 from .descent import (
     bounded_step as bounded_step,

@@ -10,21 +10,21 @@ _ENTRIES = 2**15
 """Arrays of this size stay in the cache. At eight times the size, a likelihood took more than twice as long."""
 
 
-def in_blocks(function: Callable[..., Array], *arrays: Array | None, width: int) -> Array:
-    """`function(*arrays)`, on so few rows at a time that arrays of `width` numbers for each row stay small.
+def row_blocks(count: int, width: int) -> list[slice]:
+    """Blocks of so few of `count` rows that an array of `width` numbers for each row stays small."""
+    size = max(_ENTRIES // max(width, 1), 1)
+    return [slice(start, start + size) for start in range(0, count, size)]
 
-    The function must treat each row on its own. Any array but the first may be None.
-    """
-    count, size = len(np.asarray(arrays[0])), max(_ENTRIES // max(width, 1), 1)
-    if count <= size:
-        return function(*arrays)
 
-    def block(start: int) -> Array:
-        return function(*(None if each is None else each[start : start + size] for each in arrays))
-
-    first = block(0)
-    whole = np.empty((count, *first.shape[1:]), first.dtype)
-    whole[:size] = first
-    for start in range(size, count, size):
-        whole[start : start + size] = block(start)
+def in_blocks(function: Callable[..., Array], first: Array, *others: Array | None, width: int) -> Array:
+    """`function(first, *others)`, on one of the `row_blocks` at a time. It must treat each row on its own."""
+    blocks = row_blocks(len(first), width)
+    if len(blocks) < 2:
+        return function(first, *others)
+    parts = (function(first[rows], *(None if each is None else each[rows] for each in others)) for rows in blocks)
+    part = next(parts)
+    whole = np.empty((len(first), *part.shape[1:]), part.dtype)
+    whole[blocks[0]] = part
+    for rows, part in zip(blocks[1:], parts, strict=True):
+        whole[rows] = part
     return whole

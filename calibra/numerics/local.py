@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibra.core.values import Array
+from calibra.numerics.blocks import in_blocks
 from calibra.numerics.emulation import FitContext, FittedEmulator, Learner, Prediction
 from calibra.numerics.warp import Warp
 
@@ -119,7 +120,8 @@ class LocalEmulator(FittedEmulator):
 
     def combined_sd(self, x: Array) -> Array:
         """(k,) the sd of the `combination`, which allows for errors that the outputs share."""
-        return self.inner.predict(self.inputs(x)).sd[:, self.y.shape[1]]
+        last = self.y.shape[1]
+        return in_blocks(lambda x: self.inner.predict(self.inputs(x)).sd[:, last], x, width=last)
 
     @property
     def combined_noise(self) -> float:

@@ -150,20 +150,24 @@ def _pairs(parameters: list[_Sampled]) -> Chart:
     return Chart("pairs", caption, table, ScatterMatrix(axes, values))
 
 
+def _band(stored: Array | None, repeats: Array) -> Array:
+    return np.nanquantile(repeats, [0.025, 0.975], axis=0) if stored is None else stored.copy()
+
+
 def _predictive(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Chart]:
     if study.observations is None or posterior.fitted is None:
         return
-    low, median, high = np.nanquantile(posterior.fitted, [0.025, 0.5, 0.975], axis=0)
+    median, (low, high) = np.median(posterior.fitted, axis=0), _band(posterior.fitted_band, posterior.fitted)
     table = observed_columns(study.observations, log=study.log_scale)
     table |= {"model": median, "inner_low": low, "inner_high": high}
     caption = "The posterior's predictions at the observed points. The inner band holds 95% of the model's values"
     if posterior.predictive is not None:
-        low, high = np.nanquantile(posterior.predictive, [0.025, 0.975], axis=0)
+        low, high = _band(posterior.predictive_band, posterior.predictive)
         # Replicates share one band, which is then the surer for it. As text, one NaN equals another.
         alike = zip(cell_names(table), median.tolist(), map(str, study.sd_column.tolist()), strict=True)
         for rows in grouped(alike).values():
-            low[rows] = low[rows].mean()
-            high[rows] = high[rows].mean()
+            if len(rows) > 1:
+                low[rows], high[rows] = low[rows].mean(), high[rows].mean()
         table |= {"outer_low": low, "outer_high": high}
         caption += ", and the outer 95% of new measurements"
     misfit = (table["observed"] - median) / np.maximum(high - low, 1e-300)

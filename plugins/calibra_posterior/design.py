@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibra import Array
-from calibra.numerics import Particles, new_rows
+from calibra.numerics import Particles, in_blocks, new_rows
 from calibra_posterior.mode_model import ModeModel
 from calibra_posterior.modes import Mode, rounding
 
@@ -76,15 +76,19 @@ class ModeDesign:
         errors = np.clip(np.nan_to_num(real - target.log_likelihood(left_out.mean, u, root)), -1e3, 1e3)
         # Tempered, since typical draws fall d / 2 short of the best and would otherwise count for nothing.
         weights = np.exp((real - real.max()) / (target.d + 2))
-        return float(weights @ errors**2 / (weights @ self._variance(left_out.mean, left_out.sd, u, root) + 1e-300))
+        expected = in_blocks(self._variance, left_out.mean, left_out.sd, u, root, width=self.model.width)
+        return float(weights @ errors**2 / (weights @ expected + 1e-300))
 
     def forecast(self) -> float:
         """The sd of the log-likelihood's error over the posterior: the emulator's own, scaled by cross-validation."""
         target, z = self.model.target, self.particles.z
-        x = target.snap(z)
-        prediction = self.model.fitted.predict(x)
-        variance = self._variance(prediction.mean, prediction.sd, z[:, target.d :], self.model.root(x))
-        return float(np.sqrt(self._overconfidence() * variance.mean()))
+
+        def variance(x: Array, u: Array) -> Array:
+            prediction = self.model.fitted.predict(x)
+            return self._variance(prediction.mean, prediction.sd, u, self.model.root(x))
+
+        variances = in_blocks(variance, target.snap(z), z[:, target.d :], width=self.model.width)
+        return float(np.sqrt(self._overconfidence() * variances.mean()))
 
     def _missing_repeats(self) -> int:
         """How many more degrees of freedom the noise's covariance needs."""
@@ -135,7 +139,7 @@ class ModeDesign:
         for _ in range(min(count, len(x)) - len(chosen)):
             if latest:
                 fitted = fitted.condition(x[latest])
-            gains = (fitted.predict(x).sd ** 2 @ model.precisions + 1e-300) * worth
+            gains = (model.squared_errors(fitted, x) + 1e-300) * worth
             gains[chosen] = -1
             latest = [int(gains.argmax())]
             chosen += latest

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, Chains, Density, SamplerContext, StageContext, State
-from calibra.numerics import SAME_POINT, Particles, gaps, log_sum, nearest_rows, new_rows
+from calibra.numerics import SAME_POINT, Particles, gaps, log_sum, nearest_rows, new_rows, row_blocks
 from calibra_posterior.check import TAIL_SHARE, EmulatorCheck, check, check_size, tolerance
 from calibra_posterior.design import ModeDesign
 from calibra_posterior.estimate import PREDICTIONS, PosteriorEstimate, convergence_fault
@@ -208,7 +208,8 @@ class SequentialDesign:
         z = chains.pick(PREDICTIONS, rng)
         owner = posterior.owner(target.snap(z))
         shares = [(z[owner == j], posterior.models[j]) for j in np.unique(owner)]
-        predictions = [(own, *model.new_run(target.snap(own), rng)) for own, model in shares]
+        blocks = [(own[rows], model) for own, model in shares for rows in row_blocks(len(own), model.width)]
+        predictions = ((own, *model.new_run(target.snap(own), rng)) for own, model in blocks)
         verdict = partial(PosteriorEstimate, chains=chains, emulated=posterior, predictions=predictions, check=checked)
         if checked.fault:
             return verdict(checked.fault, needs_runs=True)

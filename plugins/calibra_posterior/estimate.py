@@ -1,6 +1,7 @@
 """What each method hands back."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,8 +26,8 @@ class PosteriorEstimate:
     chains: Chains | None = None
     emulated: EmulatedPosterior | None = None
     """The emulators for profiles."""
-    predictions: list[tuple[Array, Array, Array | None]] = field(default_factory=list)
-    """Posterior draws z, their outputs y, and the root of the outputs' covariance."""
+    predictions: Iterable[tuple[Array, Array, Array | None]] = ()
+    """Posterior draws z, their outputs y, and the root of the outputs' covariance, in blocks. It can be read once."""
     check: EmulatorCheck | None = None
     unstored: int = 0
     """Calls of the simulator that left no run in the store."""

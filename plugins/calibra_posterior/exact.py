@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, BudgetError, Chains, Density, Sampler, SamplerContext, StageContext
-from calibra.numerics import Frame, Mixture, Particles, Replicates, separate
+from calibra.numerics import Frame, Mixture, Particles, Replicates, row_blocks, separate
 from calibra_posterior.estimate import BREAKDOWNS, PREDICTIONS, PosteriorEstimate, broken, convergence_fault
 from calibra_posterior.mode_model import EmulatedPosterior, ModeModel
 from calibra_posterior.modes import MOST_MODES, Mode
@@ -91,7 +91,8 @@ def sample(context: StageContext, sampler: Sampler, known: KnownModes, batch: in
         )
     except BREAKDOWNS as error:
         return broken(error, smc.spent + sampled)
-    return PosteriorEstimate(convergence_fault(chains), chains, emulated, [(z, y, None)], unstored=smc.spent + sampled)
+    predictions = [(z[rows], y[rows], None) for rows in row_blocks(len(z), known.target.width())]
+    return PosteriorEstimate(convergence_fault(chains), chains, emulated, predictions, unstored=smc.spent + sampled)
 
 
 def _emulators(context: StageContext, target: TargetDensity, chains: Chains, z: Array, y: Array) -> EmulatedPosterior:

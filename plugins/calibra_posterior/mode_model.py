@@ -1,14 +1,17 @@
 """The emulator of one mode, the region in which it is believed, and the posterior that such emulators give."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from calibra import Array, Emulator, FitContext, Indices, Mask
-from calibra.numerics import Feasibility, LocalEmulator, NoiseCovariance, Replicates, farthest_rows, gaps
+from calibra import Array, Emulator, FitContext, FittedEmulator, Indices, Mask
+from calibra.numerics import Feasibility, LocalEmulator, NoiseCovariance, Replicates, farthest_rows, gaps, in_blocks
+from calibra_posterior.components import PrincipalComponents
 from calibra_posterior.hierarchical import HierarchicalModel
 from calibra_posterior.modes import Mode
+from calibra_posterior.polynomial import Polynomial
 from calibra_posterior.target import TargetDensity
 
 
@@ -38,8 +41,10 @@ class _ModeModelTuning:
     doubtful_margin: float = 0.2
     most_doubtful: float = 0.03
     """The share of draws that may be nearly as close to a bad run as to a good one. Twice that costs 5% of a width."""
-    block: int = 512
-    """Points in one call, each of which may carry a root of the noise's covariance."""
+    many_values: int = 2000
+    """From so many outputs or observations on, their components and a polynomial density repay their making."""
+    polynomial_widening: float = 1.6
+    """Of the mode's proposal. Samplers propose from its tails, where they would else need the density itself."""
 
 
 _TUNING = _ModeModelTuning()
@@ -50,7 +55,9 @@ def run_densities(target: TargetDensity, runs: Replicates, u: Array, noise: Nois
     root = noise.at(runs.x) if noise else None
     found = target.log_density(np.hstack([runs.x, np.tile(u, (len(runs.x), 1))]), runs.mean, root)
     if len(target.loss.nuisance):
-        found = np.fmax(found, target.log_density(np.hstack([runs.x, target.profile(runs.mean, u)]), runs.mean, root))
+        found = np.fmax(
+            found, target.log_density(np.hstack([runs.x, target.profile_runs(runs.mean, u)]), runs.mean, root)
+        )
     return found
 
 
@@ -104,9 +111,10 @@ class ModeModel:
         rows = np.sort(rows)
         kept, shortfall = runs.among(rows), best - density[rows]
         x, y = (kept.x, kept.mean) if len(kept.y) > _TUNING.most_single_runs else (kept.x[kept.member], kept.y)
+        learner = PrincipalComponents(emulator) if y.shape[1] >= _TUNING.many_values else emulator
         fitting = FitContext(noisy=noise is not None, quick=True, start=mode.hyperparameters, trend="linear")
         precision = np.sqrt(target.precisions(kept.mean[shortfall.argmin()], mode.u, noise))
-        fitted = LocalEmulator(emulator, x, y, fitting, centre=mode.centre, metric=1 / mode.scale, precision=precision)
+        fitted = LocalEmulator(learner, x, y, fitting, centre=mode.centre, metric=1 / mode.scale, precision=precision)
         model = cls(target, mode, kept, shortfall, fitted, noise, failed[:0])
 
         poor = np.delete(runs.x, np.union1d(rows, np.flatnonzero(good)), axis=0)
@@ -134,6 +142,10 @@ class ModeModel:
         """(m,) the inverse variance with which the data see each output."""
         return self.target.precisions(self.best, self.mode.u, self.whole_noise)
 
+    def squared_errors(self, fitted: FittedEmulator, x: Array) -> Array:
+        """(k,) the variances of an emulator's outputs over the data's, in sum."""
+        return in_blocks(lambda x: fitted.predict(x).sd ** 2 @ self.precisions, x, width=len(self.best))
+
     @cached_property
     def noise(self) -> NoiseCovariance | None:
         """The part of the simulator's noise that enters the likelihood."""
@@ -154,6 +166,38 @@ class ModeModel:
     def new_run(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array | None]:
         """The mean of a new run's outputs, and a root of their covariance."""
         return self.hierarchical.new_run(x, rng) if self.hierarchical else (self.mean(x), self.root(x))
+
+    @property
+    def width(self) -> int:
+        """For `in_blocks`: the size of one point's arrays."""
+        return self.target.width(self.noise.root.shape[1] if self.noise else 0)
+
+    def _whole_log_likelihood(self, z: Array, rng: np.random.Generator) -> Array:
+        def block(z: Array) -> Array:
+            y, root = self.new_run(z[:, : self.target.d], rng)
+            return self.target.log_likelihood(y, z[:, self.target.d :], root)
+
+        return in_blocks(block, z, width=self.width) if len(z) else np.empty(0)
+
+    @cached_property
+    def _polynomial(self) -> Polynomial | None:
+        if self.hierarchical or len(self.target.loss.observations) < _TUNING.many_values:
+            return None
+        rng, proposal = np.random.default_rng(0), self.mode.proposal  # Any points will do.
+        wide = replace(proposal, roots=_TUNING.polynomial_widening * proposal.roots)
+        density = partial(self._whole_log_likelihood, rng=rng)
+        with suppress(FloatingPointError):  # In many flat directions, hardly any draw may lie in the cube.
+            return Polynomial.fit(density, lambda count: wide.draw(count, rng)[0], self.target.size)
+        return None
+
+    def log_likelihood(self, z: Array, rng: np.random.Generator) -> Array:
+        """(k,) at z (k, d + p), whose x is taken as it stands."""
+        if self._polynomial is None:
+            return self._whole_log_likelihood(z, rng)
+        found, covered = np.empty(len(z)), self._polynomial.covers(z)
+        found[covered] = self._polynomial(z[covered])
+        found[~covered] = self._whole_log_likelihood(z[~covered], rng)
+        return found
 
     def regimes(self, replicates: int) -> Indices:
         """The points that were run this many times or more."""
@@ -212,7 +256,6 @@ class EmulatedPosterior:
             if only not in (None, j) or not len(rows):
                 continue
             rows = rows[model.trusts(x[rows])]
-            for start in range(0, len(rows), _TUNING.block):
-                block = rows[start : start + _TUNING.block]
-                found[block] = self.target.log_density(z[block], *model.new_run(x[block], rng))
+            likelihood = model.log_likelihood(np.hstack([x[rows], z[rows, self.target.d :]]), rng)
+            found[rows] = likelihood + self.target.log_priors(z[rows]).sum(1)
         return found

@@ -119,7 +119,7 @@ def _own_parameters(
     """The best u for one run, its sds, and the log density there, by a search along each axis in turn."""
     z = np.append(x, target.typical_own(y, noise.at(x[None])[0] if noise else None))
     sds = np.ones(target.size)
-    outputs = np.tile(y, (len(_LADDER), 1))
+    outputs = np.broadcast_to(y, (len(_LADDER), len(y)))
     root = noise.at(np.tile(x, (len(_LADDER), 1))) if noise else None
     values = target.log_density(np.tile(z, (len(_LADDER), 1)), outputs, root)
     for _ in range(_TUNING.sweeps):

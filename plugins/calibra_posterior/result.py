@@ -81,7 +81,10 @@ class PosteriorResult(Examined, Profiled):
     fitted: Annotated[Array | None, Along("sample", "observation")] = None
     """A repeat of the experiment, without measurement noise."""
     predictive: Annotated[Array | None, Along("sample", "observation")] = None
-    """The same with it, if the loss can draw measurements."""
+    """The same with it, if the loss can draw measurements. Of very many observations, only some repeats are kept."""
+    fitted_band: Annotated[Array | None, Along("band_end", "observation")] = None
+    predictive_band: Annotated[Array | None, Along("band_end", "observation")] = None
+    """The ends of 95% intervals, from all the repeats. Early stores lack them, and hold every repeat."""
 
     check_real: Annotated[Array | None, Along("check_run")] = None
     """The fresh runs' log-likelihoods; NaN for a failed one."""

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from calibra import Array, Chains, Mask, cell_columns
+from calibra import Array, Chains, Mask
 from calibra.numerics import separate
 from calibra_fit import flat_profiles
 from calibra_posterior.estimate import PosteriorEstimate
 from calibra_posterior.profiles import profile
+from calibra_posterior.repeats import repeat_experiment
 from calibra_posterior.target import TargetDensity
 
 _QUANTILES = {"q025": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q975": 0.975}
@@ -41,7 +42,7 @@ def summarise(target: TargetDensity, estimate: PosteriorEstimate, rng: np.random
             for own in separate(z[:, : target.d], target.d)
         ],
     }
-    found |= _priors(target, z, densities, log) | _predictions(target, estimate, rng)
+    found |= _priors(target, z, densities, log) | repeat_experiment(target, estimate, rng)
     if estimate.emulated is not None and estimate.fault is None:
         found |= profile(estimate.emulated, chains.pick(1000, rng))
     found["unconstrained"] = _unconstrained(target, _prior_shares(z, densities), found)
@@ -67,7 +68,11 @@ def _require_numbers(found: dict[str, Any]) -> None:
     for name, figures in found["parameters"].items():
         if not np.isfinite(list(figures.values())).all():
             raise FloatingPointError(f"the figures of {name} are not finite")
-    if not all(np.isfinite(found[name]).all() for name in ("fitted", "predictive") if name in found):
+    if not all(
+        np.isfinite(found[name]).all()
+        for name in ("fitted", "predictive", "fitted_band", "predictive_band")
+        if name in found
+    ):
         raise FloatingPointError("the likelihood's predictions of the data are not finite")
 
 
@@ -110,17 +115,3 @@ def _prior_shares(z: Array, densities: Array) -> Array:
         counts = np.histogram(np.interp(draws, _FINE, levels), _BINS, (0, 1))[0]
         shares.append((np.cumsum(np.sort(counts)[::-1]) < 0.9 * len(z)).sum() / _BINS)
     return np.array(shares)
-
-
-def _predictions(target: TargetDensity, estimate: PosteriorEstimate, rng: np.random.Generator) -> dict[str, Any]:
-    seen = target.loss.observations
-    found: dict[str, Any] = {"observed": seen.value, **cell_columns(seen.cell)}
-    parts = [target.predict(y, z[:, target.d :], root, rng) for z, y, root in estimate.predictions]
-    for name, blocks in zip(("fitted", "predictive"), zip(*parts, strict=True), strict=True):
-        if blocks[0] is not None:
-            found[name] = np.vstack(blocks)
-    if "predictive" in found:
-        low, high = np.nanquantile(found["predictive"], [0.025, 0.975], axis=0)
-        outside = ((seen.value < low) & (seen.censored <= 0)) | ((seen.value > high) & (seen.censored >= 0))
-        found["outside"] = int(outside.sum())
-    return found

@@ -40,7 +40,7 @@ class MarginalLoss:
     """The outputs at the most probable e and δ."""
     nuisance: Array
     directions: Array | None = None
-    """The discrepancy's root, then the simulator's."""
+    """The discrepancy's root, then the simulator's; None if nothing is integrated out, not even δ."""
     e: Array | None = None
     precision: Array | None = None
     """Of e."""
@@ -70,6 +70,7 @@ class TargetDensity:
         """The space of u."""
         self.d = len(space)
         self.size = len(space) + len(self.own)
+        self._profiles: dict[int, Array] = {}
         self._centre = loss.centre if discrepancy else None
 
     def width(self, columns: int = 0) -> int:
@@ -94,6 +95,13 @@ class TargetDensity:
         with np.errstate(all="ignore"):
             best[:, : len(nuisance)] = nuisance.encode(in_blocks(self.loss.profile, y, width=self.width()))
         return best
+
+    def profile_runs(self, y: Array, u: Array) -> Array:
+        """`profile`, for outputs that are asked about again in every round."""
+        keys, count = [hash(each.tobytes()) for each in y], len(self.loss.nuisance)
+        if new := [row for row, key in enumerate(keys) if key not in self._profiles]:
+            self._profiles.update(zip((keys[row] for row in new), self.profile(y[new], u)[:, :count], strict=True))
+        return np.array([np.append(self._profiles[key], u[count:]) for key in keys])
 
     def typical_own(self, y: Array, root: Array | None) -> Array:
         """(p,) a u that suits one y (m,), with a root (m, r) or None."""
@@ -179,24 +187,23 @@ class TargetDensity:
         """By Newton's method, of which normal errors need one step. It starts at the data, where δ mostly ends."""
         moved = y if self._centre is None else np.where(np.isfinite(self._centre), self._centre, y)
         gradient, weights = self.loss.slope(moved, nuisance)
-        e = precision = None
+        directions = np.empty((*y.shape, 0)) if directions is None else directions
         for _ in range(_MOST_STEPS):
             kalman, before = process.measured(weights), moved
             pull = (weights * (moved - y) - gradient)[..., None]
             delta, alpha = kalman.smooth(pull)
-            cost, moved = kalman.log_determinant / 2, y
-            if directions is not None:
-                imitated, excess = kalman.smooth(weights[..., None] * directions)
-                e, precision, of_e = _solve_where_finite(directions.mT @ excess, directions.mT @ alpha)
+            imitated, excess = kalman.smooth(weights[..., None] * directions)
+            e, precision, cost = _solve_where_finite(directions.mT @ excess, directions.mT @ alpha)
+            moved = y + delta[..., 0]
+            if e.size:
                 delta, alpha = delta - imitated @ e, alpha - excess @ e
-                cost, moved = cost + of_e, y + (directions @ e)[..., 0]
-            moved = moved + delta[..., 0]
+                moved = y + (delta + directions @ e)[..., 0]
             expected = gradient + weights * (moved - before)
             gradient, weights = self.loss.slope(moved, nuisance)
             if not (((gradient - expected) ** 2 / (weights + kalman.weights + 1e-300)).sum(1) > _SETTLED).any():
                 break
-        value = self.loss.value(moved, nuisance) + cost + (delta.mT @ alpha)[:, 0, 0] / 2
-        return MarginalLoss(value, moved, nuisance, directions, None if e is None else e[..., 0], precision, process)
+        value = self.loss.value(moved, nuisance) + cost + (kalman.log_determinant + (delta.mT @ alpha)[:, 0, 0]) / 2
+        return MarginalLoss(value, moved, nuisance, directions, e[..., 0], precision, process)
 
     def _log_likelihood(self, y: Array, u: Array, root: Array | None) -> Array:
         valid = np.isfinite(y).all(1)
@@ -222,8 +229,6 @@ class TargetDensity:
     def curvature(self, marginal: MarginalLoss, jacobian: Array) -> Array:
         """(k, d, d) the marginal loss's Gauss-Newton matrix in x, given dy/dx (k, m, d)."""
         if marginal.directions is None:
-            if marginal.process:
-                return self._curvature(marginal, jacobian)
             return self.loss.profiled_curvature(marginal.y, marginal.nuisance, jacobian)
         d = self.d
         whole = self._curvature(marginal, np.concatenate([jacobian, marginal.directions], axis=2))
