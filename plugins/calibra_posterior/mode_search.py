@@ -21,6 +21,7 @@ from calibra import (
     SearchContext,
     Space,
     StageContext,
+    thinned,
 )
 from calibra.numerics import SAME_POINT, Noise, Warp, gaps, levenberg_marquardt, nearest_rows, new_rows
 from calibra_fit import FitResult
@@ -279,9 +280,10 @@ class ModeSearch:
         if not far.any():
             return None
         typical = np.median(np.abs(runs.y[far] - ranked.y[0]), axis=0)
-        varies = typical > 0
-        if not varies.any():
+        varies = np.flatnonzero(typical > 0)
+        if not len(varies):
             return None
+        varies = varies[thinned(len(varies))]  # Of very many outputs, a sample gives their mean mismatch.
         mismatch = Warp(typical[varies], ranked.y[0, varies]).forward(runs.y[:, varies])
         return self._context.emulator.fit(runs.x, mismatch, FitContext(noisy=self._context.noisy, quick=True))
 
