@@ -65,6 +65,15 @@ class Result:
         return pandas.Series(fit["parameters"] | fit["nuisance"], name="fit", dtype=float)
 
     @property
+    def standard_errors(self) -> "pandas.Series[float]":
+        """Of the best values, by name; NaN for a parameter that has none."""
+        import pandas
+
+        fit = self._summary_of("fit")
+        errors = fit.get("standard_errors", {})
+        return pandas.Series({name: errors.get(name) for name in fit["parameters"]}, name="standard_error", dtype=float)
+
+    @property
     def posterior(self) -> "pandas.DataFrame":
         """The mean, sd, quantiles and diagnostics: a row for each parameter."""
         import pandas

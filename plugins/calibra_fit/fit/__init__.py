@@ -18,10 +18,11 @@ from calibra import (
     StudyRecord,
 )
 from calibra_fit.fit.best import best_fields, best_run, confirmed_mean
+from calibra_fit.fit.errors.fields import error_fields
 from calibra_fit.fit.findings import findings
 from calibra_fit.fit.held import worth_freeing
 from calibra_fit.fit.result import FitResult
-from calibra_fit.fit.slopes import slopes
+from calibra_fit.fit.settling import Settled, runs_to_keep, settle
 from calibra_fit.fit.tuning import TUNING
 from calibra_fit.residuals import examine
 
@@ -58,7 +59,7 @@ class Fit(Stage):
         freed: list[str] = []
         # Each further attempt frees a parameter, spends the runs kept back, or follows the discovery of noise.
         for attempt in range(len(context.held) + 3):
-            left, known = context.left, self._known(context)
+            left, known = context.left - runs_to_keep(context), self._known(context)
             # One repeat shows whether the simulator is deterministic, so a later fit needs no other.
             repeats = 1 if left > 1 and not context.noise.dof else 0
             # Runs are kept back at first, in case a held parameter has to be freed.
@@ -94,16 +95,17 @@ class Fit(Stage):
             if not context.noisy:
                 break
             context.say("fit: a repeat of the best run gave other outputs, so the simulator is stochastic")
-        found: dict[str, Any] = {} if best is None else best_fields(context, best, conclusion, self._known(context))
+        found: dict[str, Any] = {}
+        stopped = conclusion.stopped
         if best is not None:
-            jacobian = slopes(context, best)
-            noise = context.loss.noise_model(best.y, jacobian)
-            found |= examine(context, best.x, best.y, jacobian, noise)
+            settled = settle(context, best, reuse=self.reuse, use_up=stopped == "max_runs")
+            stopped = "max_runs" if settled.unfinished else stopped
+            found = best_fields(context, settled.best, conclusion, self._known(context)) | _judged(context, settled)
         return FitResult(
             runs=context.spent,
             max_runs=context.budget,
             batch=batch,
-            stopped=conclusion.stopped,
+            stopped=stopped,
             stochastic=context.noisy,
             freed=freed,
             emulated=self.optimizer.emulates or context.noisy,
@@ -113,6 +115,15 @@ class Fit(Stage):
     @staticmethod
     def findings(result: FitResult, study: StudyRecord) -> Findings:
         return findings(result, study)
+
+
+def _judged(context: StageContext, settled: Settled) -> dict[str, Any]:
+    """The fields of a `FitResult` that say how far to trust it."""
+    best, information = settled.best, settled.information
+    jacobian = information.clean_jacobian[:, ~information.held]
+    noise = context.loss.noise_model(best.y, jacobian)
+    fields = error_fields(information, noise, context.pool(held=False).usable, settled.lack)
+    return fields | examine(context, best.x, best.y, jacobian, noise) | {"blocked": settled.blocked}
 
 
 def _screening_start(context: StageContext) -> Array | None:

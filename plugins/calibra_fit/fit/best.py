@@ -8,6 +8,7 @@ import numpy as np
 from calibra import Array, Conclusion, FitContext, Objective, Pool, StageContext
 from calibra.numerics import LocalEmulator, Noise, nearest_rows
 from calibra_fit.fit.result import Optimum
+from calibra_fit.fit.scores import scores
 from calibra_fit.fit.tuning import TUNING
 
 
@@ -98,6 +99,7 @@ def best_fields(context: StageContext, best: Best, conclusion: Conclusion, pool:
         "lower": (best.x < TUNING.on_bound) | (best.values == space.low),
         "upper": (best.x > 1 - TUNING.on_bound) | (best.values == space.high),
     }
+    count, fitted = len(space) + len(nuisance), loss.fitted(best.y, nuisance)
     return {
         **conclusion.traces,
         **optimum.model_dump(),
@@ -108,7 +110,10 @@ def best_fields(context: StageContext, best: Best, conclusion: Conclusion, pool:
         "optima": [optimum, *_other_optima(context, best, conclusion.optima, pool.usable)],
         "unstored_evaluations": conclusion.evaluations,
         "y": best.y,
-        "fitted": loss.fitted(best.y, nuisance),
+        "fitted": fitted,
+        "aic": 2 * optimum.neg_log_likelihood + 2 * count,
+        "bic": 2 * optimum.neg_log_likelihood + np.log(len(loss.observations)) * count,
+        "scores": scores(loss.observations, fitted),
         "residual": loss.residuals(best.y, nuisance),
         "run": pool.run,
         "objective": Objective(space, loss).value(pool.x, pool.y),

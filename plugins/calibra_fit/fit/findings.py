@@ -1,13 +1,21 @@
 """The best fit, in words."""
 
 from collections.abc import Iterator
+from itertools import chain
+from typing import Any
 
-from calibra import Caveat, Check, Description, Findings, StudyRecord, TextTable, counted, listed, number
-from calibra_fit.fit.result import FitResult, Optimum
+import numpy as np
+
+from calibra import Caveat, Cell, Check, Description, Findings, StudyRecord, TextTable, counted, listed, number, rounded
+from calibra_fit.fit.checks import checks, figure, with_error
+from calibra_fit.fit.result import FitResult, Score
 from calibra_fit.residuals import residual_checks
 
 _TITLE = "Best fit"
-_SUMMARY = {"parameters", "nuisance", "neg_log_likelihood", "runs", "stopped", "held", "on_bounds", "optima", "batch"}
+_SUMMARY = {
+    *("parameters", "nuisance", "neg_log_likelihood", "runs", "stopped", "held", "on_bounds", "optima", "batch"),
+    *("stochastic", "intervals", "undetermined", "ridges", "noise_model", "aic", "bic", "scores"),
+}
 _ENDINGS = {
     "converged": "The search converged",
     "exhausted": "The search tried every possible point",
@@ -15,37 +23,56 @@ _ENDINGS = {
     "stalled": "The search kept asking for points that it had tried",
 }
 _MOST_OPTIMA = 5
-_INDISTINGUISHABLE = 2.0
-"""A difference in log-likelihood that a test at 5% would not notice."""
-_LARGE_DISAGREEMENT = 4.0
-"""In standard errors, which are themselves rough."""
+_MOST_SERIES = 20
+"""In the table of scores. The summary has them all."""
+_MOST_PAIRS = 5
+_STRONG_CORRELATION = 0.9
 
 
 def findings(fit: FitResult, study: StudyRecord) -> Findings:
-    from calibra_fit.fit.charts import charts  # Not at the top, since every command loads this module.
+    # Not at the top, since every command loads this module.
+    from calibra_fit.fit.charts import charts
+    from calibra_fit.fit.error_charts import error_charts
 
-    summary = fit.model_dump(include={*_SUMMARY, "stochastic"})
+    summary = _summary(fit)
     if not fit.parameters:
         nothing = Check("best fit", False, "There is no fit yet. Raise max_runs under [fit].")
         return Findings(_TITLE, checks=[nothing], summary=summary)
-    values = listed([f"{name} = {number(value)}" for name, value in fit.parameters.items()])
+    values = [f"{name} = {with_error(value, fit.standard_errors.get(name))}" for name, value in fit.parameters.items()]
     held = f", with {counted(len(fit.held), 'other')} held by screening" if fit.held else ""
-    checks = [*_checks(fit), *residual_checks(fit, study)]
-    caveats = []
-    if "posterior" not in study.stages:
-        caveats.append(Caveat("A best fit has no error bars. Add a [posterior] table to learn how sure it is."))
+    answer = f"The best fit is {listed(values)}{held}."
+    if fit.undetermined:
+        answer += f" The data do not determine {listed(fit.undetermined)}."
+    tables = [_values(fit), *([_optima(fit)] if len(fit.optima) > 1 else []), *_scores(fit.scores)]
     return Findings(
         _TITLE,
-        answer=[f"The best fit is {values}{held}."],
-        sentences=list(_sentences(fit)),
-        tables=[_values(fit), *([_optima(fit.optima)] if len(fit.optima) > 1 else [])],
-        checks=checks,
-        caveats=caveats,
+        answer=[answer],
+        sentences=[*_sentences(fit), *_error_sentences(fit)],
+        tables=tables,
+        checks=[*checks(fit, study), *residual_checks(fit, study)],
+        caveats=[] if "posterior" in study.stages else _caveats(fit),
         methods=_methods(fit, study),
         summary=summary,
         emulated=fit.emulated,
-        charts=charts(fit, study),
+        charts=chain(charts(fit, study), error_charts(fit, study.space)),
     )
+
+
+def _summary(fit: FitResult) -> dict[str, Any]:
+    names, correlations = fit.correlations
+    return fit.model_dump(include=_SUMMARY) | {
+        "standard_errors": {name: fit.standard_errors.get(name) for name in fit.parameters},
+        "correlations": {
+            name: dict(zip(names, row, strict=True)) for name, row in zip(names, correlations.tolist(), strict=True)
+        },
+    }
+
+
+def _caveats(fit: FitResult) -> list[Caveat]:
+    if fit.intervals:
+        limit = "Standard errors take the model to be linear near the best fit, and know of no other optimum."
+        return [Caveat(f"{limit} Add a [posterior] table for intervals that need neither.")]
+    return [] if fit.undetermined else [Caveat("This fit has no standard errors. Add a [posterior] table.")]
 
 
 def _sentences(fit: FitResult) -> Iterator[str]:
@@ -55,52 +82,90 @@ def _sentences(fit: FitResult) -> Iterator[str]:
         basis = f"the mean of {counted(len(fit.best_runs), 'fresh run')} of the stochastic simulator"
     else:
         basis = "the emulated mean of the stochastic simulator"
-    yield f"The negative log-likelihood is {fit.neg_log_likelihood:.3f}, from {basis}."
+    criteria = "" if fit.aic is None else f" AIC is {fit.aic:.2f}, and BIC {fit.bic:.2f}."
+    yield f"The negative log-likelihood is {fit.neg_log_likelihood:.3f}, from {basis}.{criteria}"
     ending = _ENDINGS.get(fit.stopped or "", "The search ended")
     yield f"{ending}. The fit made {counted(fit.runs, 'run')}, of at most {fit.max_runs:,}."
+    if fit.overtaken_by:
+        stage, run = fit.overtaken_by
+        yield f"Run {run}, of the stage {stage}, beat an earlier fit, so the fit went on from there."
     if fit.held:
-        yield f"Held by screening: {', '.join(f'{name} = {number(value)}' for name, value in fit.held.items())}."
+        yield f"Held by screening: {', '.join(f'{name} = {figure(value, None)}' for name, value in fit.held.items())}."
     if fit.freed:
         yield f"Freed after screening, since the data inform them: {', '.join(fit.freed)}."
 
 
+def _error_sentences(fit: FitResult) -> Iterator[str]:
+    if not fit.intervals:
+        return
+    simulator = " They include the simulator's own noise." if fit.stochastic else ""
+    yield f"The standard errors rest on {fit.noise_model}.{simulator}"
+    names, correlations = fit.correlations
+    first, second = np.nonzero(np.triu(np.abs(correlations), 1) >= _STRONG_CORRELATION)
+    strongest = sorted(zip(first, second, strict=True), key=lambda pair: -abs(correlations[pair]))
+    if pairs := [f"{names[i]} with {names[j]} ({_correlation(correlations[i, j])})" for i, j in strongest]:
+        yield f"Strongly correlated: {listed(pairs, _MOST_PAIRS)}."
+
+
+def _correlation(value: float) -> str:
+    """With enough digits to show how far it is from 1."""
+    return rounded(value, max(1 - abs(value), 1e-5) * 10)
+
+
+def _note(fit: FitResult, name: str) -> str:
+    if name in fit.undetermined:
+        return "no effect" if name in fit.without_effect else "undetermined"
+    if name in fit.on_bounds:
+        return f"on its {fit.on_bounds[name]} bound"
+    is_pinned = fit.covariance is not None and fit.standard_errors[name] is None
+    return "a whole number, fixed by the data" if is_pinned else ""
+
+
 def _values(fit: FitResult) -> TextTable:
+    def cells(value: float, error: float | None, interval: tuple[float, float] | None = None) -> list[str]:
+        if not fit.intervals and not fit.ridges:
+            return [figure(value, error)]
+        ends = [_end(each, value, error) for each in interval] if interval else ["", ""]
+        return [figure(value, error), "" if error is None else rounded(error, error), *ends]
+
     rows = [
-        [name, number(value, 6), f"on its {fit.on_bounds[name]} bound" if name in fit.on_bounds else ""]
+        [name, *cells(value, fit.standard_errors.get(name), fit.intervals.get(name)), _note(fit, name)]
         for name, value in fit.parameters.items()
     ]
-    rows += [[name, number(value, 6), "of the likelihood"] for name, value in fit.nuisance.items()]
-    return TextTable(["parameter", "value", ""], rows)
+    fixed = [each for ridge in fit.ridges for each in ridge.fixed]
+    rows += [[each.text, *cells(each.value, each.error), "what the data fix"] for each in fixed]
+    rows += [[name, *cells(value, None), "of the likelihood"] for name, value in fit.nuisance.items()]
+    columns = ["parameter", "value", "standard error", "95% from", "to"]
+    return TextTable([*columns[: len(rows[0]) - 1], ""], rows)
 
 
-def _optima(optima: list[Optimum]) -> TextTable:
-    shown = optima[:_MOST_OPTIMA]
+def _end(end: float, value: float, error: float | None) -> str:
+    """On a log scale, an interval may end far below its error, and must not then read 0."""
+    is_small = error is not None and 0 < end < error and value > 0
+    return number(end, 2) if is_small else rounded(end, error)
+
+
+def _optima(fit: FitResult) -> TextTable:
+    optima, shown = fit.optima, fit.optima[:_MOST_OPTIMA]
     rows = [["neg. log-likelihood", *(f"{each.neg_log_likelihood:.3f}" for each in shown)]]
-    rows += [[name, *(number(each.parameters[name]) for each in shown)] for name in shown[0].parameters]
+    for name in fit.parameters:
+        rows.append([name, *(figure(each.parameters[name], fit.standard_errors.get(name)) for each in shown)])
     caption = f"{len(optima)} distinct optima" + (f", the best {len(shown)}" if len(optima) > len(shown) else "")
     return TextTable(["", *(f"#{rank}" for rank in range(1, len(shown) + 1))], rows, caption)
 
 
-def _checks(fit: FitResult) -> Iterator[Check]:
-    if not fit.stochastic:
-        yield Check("real run", True, "The best fit is a real run of the simulator, and no emulator's prediction.")
-    elif not fit.best_runs:
-        remedy = "Raise max_runs, and set stochastic = true under [simulator]."
-        yield Check("real run", False, f"No fresh run confirms this fit. {remedy}")
-    elif (fit.disagreement or 0) > _LARGE_DISAGREEMENT:
-        yield Check("real run", False, "Fresh runs at this fit differ from the emulator's prediction. Raise max_runs.")
-    if fit.stopped in ("converged", "exhausted"):
-        yield Check("convergence", True, "The search for it ended by itself, within its budget.")
-    elif fit.stopped == "max_runs":
-        remedy = "Raise max_runs and run again: the runs so far are kept."
-        yield Check("convergence", False, f"A better fit may exist. {remedy}")
-    if fit.on_bounds:
-        names = ", ".join(fit.on_bounds)
-        yield Check("bounds", False, f"The best fit lies on a bound of {names}. Widen it if the model allows.")
-    best, *others = (each.neg_log_likelihood for each in fit.optima)
-    if any(each < best + _INDISTINGUISHABLE for each in others):
-        remedy = "Add a [posterior] table to weigh them."
-        yield Check("one optimum", False, f"Other parameter values fit about as well. {remedy}")
+def _scores(scores: list[Score]) -> Iterator[TextTable]:
+    """For series of more than one value. Those with the lowest NSE are shown, if there are many."""
+    series = [each for each in scores if each.values > 1]
+    worst = sorted(series, key=lambda each: np.inf if each.nse is None else each.nse)[:_MOST_SERIES]
+    rows = []
+    for each in series if len(series) == len(worst) else worst:
+        sizes = [rounded(value or 0, (each.rmse or 0) / 10) for value in (each.rmse, each.bias)]
+        shares = ["n/a" if value is None else f"{value:z.3f}" for value in (each.nse, each.kge)]
+        rows.append([str(Cell(each.output, each.condition)), f"{each.values:,}", *sizes, *shares])
+    if rows:
+        some = f": the {len(rows)} worst of {len(series):,}" if len(rows) < len(series) else ""
+        yield TextTable(["series", "values", "RMSE", "bias", "NSE", "KGE"], rows, f"How closely it fits{some}")
 
 
 def _methods(fit: FitResult, study: StudyRecord) -> Description:
@@ -116,4 +181,11 @@ def _methods(fit: FitResult, study: StudyRecord) -> Description:
         sentences.append(f"It also estimated {counted(len(fit.nuisance), 'parameter')} of the likelihood.")
     if fit.stochastic:
         sentences.append("Since the simulator is stochastic, the fit is that of its emulated mean.")
+    if fit.intervals:
+        source = "an emulator" if fit.stochastic else "runs next to the best fit"
+        quantile = "normal quantiles" if fit.dof is None else f"Student's t with {fit.dof:,.0f} degrees of freedom"
+        sentences.append(
+            f"Standard errors come from the Gauss-Newton curvature, with slopes from {source}, under "
+            f"{fit.noise_model}. Intervals use {quantile}, on each parameter's scale."
+        )
     return Description(" ".join(sentences), search.references)

@@ -2,21 +2,29 @@
 
 import numpy as np
 
-from calibra import FitContext, Objective, StageContext
+from calibra import Array, FitContext, FittedEmulator, Objective, StageContext
 from calibra_fit.fit.best import Best
 from calibra_fit.fit.tuning import TUNING
+
+
+def whole_point(context: StageContext, best: Best) -> Array:
+    """The best fit in the unit cube of all the parameters."""
+    whole, values = context.whole_space, context.held | context.space.name(best.values)
+    return whole.encode(np.array([values[name] for name in whole.names], dtype=float))
+
+
+def screening_emulator(context: StageContext) -> FittedEmulator:
+    """Of all the runs, in all the parameters."""
+    pool = context.pool(held=False).usable
+    return context.emulator.fit(pool.x, pool.y, FitContext(seed=context.seed("held"), noisy=context.noisy))
 
 
 def worth_freeing(context: StageContext, best: Best) -> list[str]:
     """The held parameters that, moved across their range on the emulator, would improve the fit."""
     if not context.held:
         return []
-    whole, pool = context.whole_space, context.pool(held=False).usable
-    fitting = FitContext(seed=context.seed("held"), noisy=context.noisy)
-    model = context.emulator.fit(pool.x, pool.y, fitting)
-    objective = Objective(whole, context.loss)
-    values = context.held | context.space.name(context.space.decode(best.x))
-    at_best = whole.encode(np.array([[values[name] for name in whole.names]], dtype=float))
+    whole, model = context.whole_space, screening_emulator(context)
+    objective, at_best = Objective(whole, context.loss), whole_point(context, best)[None]
     # Screening's runs span the whole box, where the emulator's error may exceed the gain. Only its changes count.
     offset = best.y - model.mean(at_best)
     now = objective.value(at_best, best.y[None])[0]

@@ -1,16 +1,54 @@
 """What a fit stores."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeAlias
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from calibra import Along, Array, Indices, Mask
 from calibra_fit.residuals import Examined
 
+Effect: TypeAlias = Literal["never", "not here", "slight"]
+"""A parameter changes no output at all, none near the best fit, or none by enough to matter."""
+Lack: TypeAlias = Literal["runs", "failures", "roughness", "noise", "values"]
+"""Why there are no standard errors: too few runs, failed ones, rough or stochastic outputs, or too few values."""
 
-class Optimum(BaseModel):
+
+class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+
+class Combination(_Part):
+    text: str
+    """Such as "a × b / c"."""
+    value: float
+    error: float
+
+
+class Ridge(_Part):
+    """Parameters that can make up for each other."""
+
+    names: list[str]
+    fixed: list[Combination] = []
+    """What the data do fix of them."""
+
+
+class Score(_Part):
+    """Of one series, in natural units; None where a measure is undefined."""
+
+    output: str
+    condition: str | None
+    values: int
+    rmse: float | None = None
+    bias: float | None = None
+    """The mean of the model less the data."""
+    nse: float | None = None
+    """The Nash-Sutcliffe efficiency."""
+    kge: float | None = None
+    """The Kling-Gupta efficiency, with the ratio of sds."""
+
+
+class Optimum(_Part):
     parameters: dict[str, int | float]
     nuisance: dict[str, float]
     """The likelihood's own parameters."""
@@ -42,6 +80,26 @@ class FitResult(Examined):
     optima: list[Optimum] = []
     """The best, and then each other local optimum."""
     unstored_evaluations: int = 0
+    blocked: bool = False
+    """Whether the slope at the best fit points downhill into failed runs."""
+    overtaken_by: tuple[str, int] | None = None
+    """The other stage, and its run, that beat an earlier fit."""
+
+    standard_errors: dict[str, float | None] = {}
+    """In natural units, for each of `parameters`. Empty in a result of the first release."""
+    intervals: dict[str, tuple[float, float]] = {}
+    """95%, cut to the bounds."""
+    dof: float | None = None
+    """Of their Student's t; None where the noise is stated."""
+    lack: Lack | None = None
+    undetermined: list[str] = []
+    without_effect: dict[str, Effect] = {}
+    ridges: list[Ridge] = []
+    covariance: Annotated[Array | None, Along("parameter", "other_parameter")] = None
+    """Of `parameters`, in the unit cube; NaN for one without a standard error."""
+    aic: float | None = None
+    bic: float | None = None
+    scores: list[Score] = []
 
     y: Annotated[Array | None, Along("cell")] = None
     """The outputs at the best fit, on the likelihood's scale."""
@@ -57,5 +115,15 @@ class FitResult(Examined):
     """Whether the fit made it."""
 
     @property
+    def correlations(self) -> tuple[list[str], Array]:
+        """The k parameters that have a standard error, and their correlations (k, k)."""
+        if self.covariance is None:
+            return [], np.empty((0, 0))
+        sd = np.sqrt(np.diag(self.covariance))
+        known = np.flatnonzero(sd > 0)
+        names = [list(self.parameters)[j] for j in known]
+        return names, np.clip(self.covariance[np.ix_(known, known)] / np.outer(sd[known], sd[known]), -1, 1)
+
+    @property
     def final(self) -> bool:
-        return self.stopped == "converged"
+        return self.stopped == "converged" and self.lack not in ("runs", "noise")

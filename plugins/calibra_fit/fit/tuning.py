@@ -28,6 +28,27 @@ class FitTuning:
     search_shrinkage: float = 0.7
     """The random search on that emulator ends at 2% of the runs' spread, well inside what their noise resolves."""
 
+    slope_share: float = 1 / 3
+    """The most of the budget that is kept back for the slopes."""
+    kept_newton_steps: int = 2
+    """Kept back too, for a search that would use every run and yet stop short."""
+    least_gain: float = 0.005
+    """In log-likelihood: that of a tenth of a standard error. Less is not worth a run."""
+    blocked_gain: float = 0.045
+    """That of 0.3 standard errors. A fit that leaves more is not the best one."""
+    fewest_in_wall: int = 2
+    """One failed run may be chance."""
+    most_newton_steps: int = 10
+    """On one set of slopes. Each gains a digit or so, unless they are out of date."""
+    most_misses: int = 3
+    """Steps in a row that fail or gain nothing: a whole one, its correction and a half, or else three halvings."""
+    stale_move: float = 0.01
+    """In lengths. Slopes change by about as much as the fit moves, so beyond this they are measured again."""
+    most_slope_batches: int = 6
+    """Two, and then one for each such move. Gauss-Newton steps that need more are not converging."""
+    earlier_centres: int = 4
+    """Best runs for each term of a plane, among which to look for the centre of an earlier fit's steps."""
+
     on_bound: float = 1e-6
     """As a share of the range: optimizers stop about this near to a bound that they press against."""
 

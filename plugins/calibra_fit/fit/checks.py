@@ -1,0 +1,108 @@
+"""The checks of a best fit that are not about its residuals."""
+
+from collections.abc import Iterator
+
+from calibra import Check, StudyRecord, counted, listed, rounded
+from calibra_fit.fit.result import Effect, FitResult, Lack, Ridge
+
+_INDISTINGUISHABLE = 2.0
+"""A difference in log-likelihood that a test at 5% would not notice."""
+_LARGE_DISAGREEMENT = 4.0
+"""In standard errors, which are themselves rough."""
+_FIX = "give it a value in place of its bounds"
+_EFFECTS: dict[Effect, str] = {
+    "never": "{} never changes an output, so any value fits: it may not reach the model. "
+    f"Check that the simulator reads it, or {_FIX}.",
+    "not here": "{} changes no output near the best fit, though it does farther off, so other values fit as well. "
+    f"If it acts in whole steps, set integer = true; otherwise measure where it matters, or {_FIX}.",
+    "slight": "{} changes the outputs too little for these data to determine it. "
+    f"Measure where it matters, state a prior, or {_FIX}.",
+}
+_LACKS: dict[Lack, str] = {
+    "runs": "too few runs lie near the best fit. Raise max_runs and run again: the runs so far are kept.",
+    "failures": "runs next to the best fit failed. Find out why, or set bounds that keep clear of them.",
+    "roughness": "the outputs are too rough near the best fit. "
+    "Print more digits, or tighten the solver's tolerance, or add a [posterior] table.",
+    "noise": "the simulator's noise hides the effect of some parameters. Raise max_runs, or add a [posterior] table.",
+    "values": "no values are left over to estimate the noise from. Add an sd column, or set sd under [likelihood].",
+}
+
+
+def checks(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
+    yield from _search(fit)
+    yield from _place(fit)
+    yield from _determination(fit, study)
+
+
+def _search(fit: FitResult) -> Iterator[Check]:
+    if not fit.stochastic:
+        yield Check("real run", True, "The best fit is a real run of the simulator, and no emulator's prediction.")
+    elif not fit.best_runs:
+        remedy = "Raise max_runs, and set stochastic = true under [simulator]."
+        yield Check("real run", False, f"No fresh run confirms this fit. {remedy}")
+    elif (fit.disagreement or 0) > _LARGE_DISAGREEMENT:
+        yield Check("real run", False, "Fresh runs at this fit differ from the emulator's prediction. Raise max_runs.")
+    if fit.stopped in ("converged", "exhausted"):
+        yield Check("convergence", True, "The search for it ended by itself, within its budget.")
+    elif fit.stopped == "max_runs":
+        remedy = "Raise max_runs and run again: the runs so far are kept."
+        yield Check("convergence", False, f"A better fit may exist. {remedy}")
+
+
+def _place(fit: FitResult) -> Iterator[Check]:
+    # An undetermined parameter ends anywhere, and wider bounds would not help it.
+    if names := [name for name in fit.on_bounds if name not in fit.undetermined]:
+        text = f"The best fit lies on a bound of {', '.join(names)}. Widen it if the model allows."
+        yield Check("bounds", False, text)
+    if fit.blocked:
+        text = (
+            "The best fit lies against failed runs: the fit would improve in a direction in which the simulator fails. "
+            "Make it work there, or set a bound if such values are impossible."
+        )
+        yield Check("failed runs", False, text)
+    best, *others = (each.neg_log_likelihood for each in fit.optima)
+    if any(each < best + _INDISTINGUISHABLE for each in others) and not fit.undetermined:
+        remedy = "Add a [posterior] table to weigh them."
+        yield Check("one optimum", False, f"Other parameter values fit about as well. {remedy}")
+
+
+def _determination(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
+    unstated = [name for name in fit.parameters if study.space.parameters[name].prior is None]
+    if study.observations is not None and len(study.observations) <= len(unstated):
+        text = (
+            f"With {counted(len(study.observations), 'value')} for {counted(len(unstated), 'parameter')}, even a wrong "
+            "model could fit exactly. Add data, state priors, or fix some parameters."
+        )
+        yield Check("enough data", False, text)
+    if fit.lack:
+        yield Check("standard errors", False, f"The fit has no standard errors, since {_LACKS[fit.lack]}")
+    elif fit.undetermined:
+        yield Check("undetermined", False, " ".join([*_without_effect(fit), *map(_ridge, fit.ridges)]))
+    elif fit.standard_errors:
+        yield Check("undetermined", True, "No parameter is without effect, and none can make up for others.")
+
+
+def _without_effect(fit: FitResult) -> Iterator[str]:
+    for effect, text in _EFFECTS.items():
+        if names := [name for name, own in fit.without_effect.items() if own == effect]:
+            yield text.format(names[0] if len(names) == 1 else f"Each of {listed(names)}")
+
+
+def _ridge(ridge: Ridge) -> str:
+    fixed = [f"{each.text} = {with_error(each.value, each.error)}" for each in ridge.fixed]
+    only = f": they fix only {listed(fixed)}" if fixed else ""
+    spare = len(ridge.names) - len(fixed)
+    return (
+        f"The data do not determine {listed(ridge.names)}{only}. "
+        f"Give {spare} of these a value or a prior, or measure something that tells them apart."
+    )
+
+
+def with_error(value: float, error: float | None) -> str:
+    """Such as "1.06 ± 0.08"."""
+    return figure(value, error) + ("" if error is None else f" ± {rounded(error, error)}")
+
+
+def figure(value: float, error: float | None) -> str:
+    """A parameter's value, to the digits that its error calls for. A whole number stays as it is."""
+    return str(value) if isinstance(value, int) else rounded(value, error)

@@ -1,0 +1,49 @@
+"""Slopes from an emulator: for a stochastic simulator, or where no runs are left for finite differences."""
+
+import numpy as np
+
+from calibra import Array, FitContext, Pool, StageContext
+from calibra.numerics import LocalEmulator, nearest_rows
+from calibra_fit.fit.slopes.differences import least_squares
+from calibra_fit.fit.slopes.scales import Scales, Slopes
+from calibra_fit.fit.slopes.tuning import TUNING
+from calibra_fit.fit.tuning import TUNING as FIT
+
+
+def emulated_slopes(context: StageContext, x: Array, y: Array, runs: Pool, scales: Scales) -> Slopes:
+    """At x, from the usable runs nearest to it."""
+    noisy, d = context.noisy, len(x)
+    lengths = scales.longest if noisy else scales.lengths(scales.guess(x, y, runs))
+    count = (FIT.neighbours if noisy else TUNING.emulated_neighbours) * (d + 1)
+    near = runs.where(nearest_rows(x / lengths, runs.x / lengths, count))
+    if len(near) < d + 3:
+        return Slopes(scales.guess(x, y, runs), least_squares(np.empty((0, d)), lengths, scales.size)[1])
+    fitting = FitContext(seed=context.seed("slopes"), noisy=noisy)
+    precision = scales.root_weights
+    model = LocalEmulator(context.emulator, near.x, near.y, fitting, centre=x, metric=1 / lengths, precision=precision)
+    jacobian = model.jacobian(x[None])[0]
+    misses = near.y - model.cross_validate().mean
+    # The median, since the outermost runs are predicted far worse than anything at the centre.
+    roughness = max(float(np.median(scales.responses(misses))), TUNING.least_noise * scales.size)
+    offsets = near.x - near.x.mean(0)
+    if not noisy:
+        # An emulator's lack of fit does not average out over the runs, as noise does.
+        error = least_squares(offsets / (roughness * np.sqrt(len(near))), lengths, scales.size)[1]
+        return Slopes(jacobian, error, roughness)
+    error = least_squares(offsets / roughness, lengths, scales.size)[1]
+    # The noise may change with x, so the nearer half of the runs stand for it.
+    inner = misses[: max(len(near) // 2, d + 3)]
+    pulls = (inner * scales.root_weights**2) @ jacobian
+    away = x - near.x.mean(0)
+    leverage = (d + 1) / len(near) + away @ error @ away / roughness**2
+    return Slopes(jacobian, error, roughness, scatter=pulls.T @ pulls / len(pulls), leverage=min(float(leverage), 1))
+
+
+def noisy_steps(slopes: Slopes, scales: Scales) -> Array:
+    """(d, d) along the principal axes, each long enough to stand out from a stochastic simulator's noise."""
+    lengths = scales.lengths(slopes.jacobian)
+    weighted = scales.root_weights[:, None] * slopes.jacobian * lengths
+    curvature, axes = np.linalg.eigh(weighted.T @ weighted)
+    wanted = TUNING.noisy_response * max(slopes.roughness, 1)
+    reach = wanted / np.maximum(np.sqrt(np.abs(curvature)), wanted / TUNING.longest_step)
+    return np.asarray(reach[:, None] * axes.T * lengths)
