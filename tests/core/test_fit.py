@@ -22,7 +22,7 @@ def test_a_line_is_fitted_confirmed_and_then_costs_nothing(tmp_path):
     assert fit["parameters"] == pytest.approx(LINE_FIT, abs=0.005)
     residuals = np.array([1.1, 2.9, 5.1, 6.9]) - fit["parameters"]["a"] - fit["parameters"]["b"] * np.arange(4)
     assert fit["neg_log_likelihood"] == pytest.approx(-stats.norm.logpdf(residuals, scale=0.1).sum())
-    assert tried[-1].tolist() == list(fit["parameters"].values())
+    assert tried.tolist().count(list(fit["parameters"].values())) == 2
     assert len(np.unique(tried, axis=0)) == len(tried) - 1 == fit["runs"] - 1
     assert run(tmp_path).summary() == result.summary()
     assert run(tmp_path, "[fit]\nmax_runs = 500").summary()["runs"] == result.summary()["runs"]

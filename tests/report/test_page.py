@@ -62,7 +62,7 @@ def test_the_page_opens_with_the_answer_and_its_checks(page, fitted_line):
     assert [name for name in page.text if not name.startswith("figure-")][:2] == ["header", "answer"]
     assert f"slope = {fitted_line.fit['slope']:.4g}" in page.text["answer"]
     assert "Every check passed" in page.text["answer"]
-    assert "no error bars" in page.text["answer"]
+    assert "linear near the best fit" in page.text["answer"]
     assert page.figures == fitted_line.figures
     assert {"sobol", "leave-one-out", "fit", "residuals", "convergence", "cross-validation"} <= set(page.figures)
 

@@ -96,7 +96,7 @@ class FitResult(Examined):
     without_effect: dict[str, Effect] = {}
     ridges: list[Ridge] = []
     covariance: Annotated[Array | None, Along("parameter", "other_parameter")] = None
-    """Of `parameters`, in the unit cube; NaN for one without a standard error."""
+    """Of `parameters`, in the unit cube; 0 for one without a standard error."""
     aic: float | None = None
     bic: float | None = None
     scores: list[Score] = []

@@ -32,7 +32,7 @@ def error_fields(information: Information, noise: NoiseModel, runs: Pool, lack: 
     sd, slopes = np.sqrt(np.abs(np.diag(found.matrix))), natural_slopes(space, x)
     half = stdtrit(found.dof or 1e12, (1 + TUNING.level) / 2) * sd
     low, high = space.decode(np.clip([x - half, x + half], 0, 1)).tolist()
-    matrix = np.where(np.outer(has_error, has_error), found.matrix, np.nan)
+    matrix = np.where(np.outer(has_error, has_error), found.matrix, 0)
     return {
         "standard_errors": {space.names[j]: sd[j] * slopes[j] if has_error[j] else None for j in np.flatnonzero(free)},
         "intervals": {space.names[j]: (low[j], high[j]) for j in np.flatnonzero(has_error)},
