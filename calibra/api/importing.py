@@ -16,6 +16,7 @@ from calibra.engine.opening import count_unused, open_store
 from calibra.engine.pool import Readings, assemble
 from calibra.execution.model import check_outputs, failure, flatten
 from calibra.kinds.simulator import RunFailedError
+from calibra.numerics.uniformity import space_filling
 from calibra.report.columns import Heading
 from calibra.store.table import IMPORTED, Facts, Runs
 from calibra.study.calibration import Calibration
@@ -37,6 +38,7 @@ def import_runs(study: Path, file: Path, store: Path) -> tuple[int, int, int]:
     parameters, outputs = _sort_columns(table, calibration)
     outcomes = _outcomes(table, outputs)
     inputs = _inputs(table, calibration, parameters)
+    design = _design(calibration, inputs)
     with open_store(store, calibration, study) as opening:
         opening.record()
         opened = opening.store
@@ -45,20 +47,43 @@ def import_runs(study: Path, file: Path, store: Path) -> tuple[int, int, int]:
         telling = np.array([label.name not in unread for label in calibration.wiring.labels], dtype=bool)
         present, first = _signatures(opened.runs, calibration, telling), opened.next_run
         new = [
-            (x, each)
-            for x, each in zip(inputs, outcomes, strict=True)
+            (x, each, fills)
+            for x, each, fills in zip(inputs, outcomes, design.tolist(), strict=True)
             if _signature(x[telling], each.values, not each.cause) not in present
         ]
         rows = []
-        for run, (x, each) in enumerate(new, first):
-            facts = Facts(run, IMPORTED, design=True, cause=each.cause, message=each.message, finished=time.time())
+        for run, (x, each, fills) in enumerate(new, first):
+            facts = Facts(run, IMPORTED, design=fills, line=f"import from run {first}", finished=time.time())
+            facts = facts._replace(cause=each.cause, message=each.message)
             rows.append((facts, calibration.wiring.layout, x, each.layout, each.values))
         opened.add_runs(rows)
         readings = Readings(calibration)
         count_unused(opened, readings)
         added = slice(len(opened.runs) - len(new), len(opened.runs))
         unused = opened.runs.ok[added] & ~(readings.matches & readings.valid)[added]
+    if new:
+        _say_what_fills(sum(fills for *_, fills in new), len(new))
     return len(new), len(inputs) - len(new), int(unused.sum())
+
+
+def _say_what_fills(count: int, added: int) -> None:
+    others = "serve fits and emulators, but [sample] and [sensitivity] will make a design of their own"
+    if count == added:
+        text = "The new runs fill the bounds evenly, and count as a space-filling design."
+    elif count:
+        text = f"{count:,} of the new runs fill the bounds evenly, and count as a space-filling design. The others "
+        text += "serve fits and emulators."
+    else:
+        text = f"The new runs are too few or too uneven to count as a space-filling design. They {others}."
+    logging.getLogger("calibra").warning(text)
+
+
+def _design(calibration: Calibration, inputs: Array) -> Mask:
+    """Which of the file's runs form a design over the study's bounds."""
+    space, values = calibration.space, calibration.wiring.recover(inputs)
+    # A run that lacks a parameter holds for any value of it.
+    anywhere = space.decode(np.random.default_rng(0).random(values.shape))
+    return space_filling(space, np.where(np.isnan(values), anywhere, values))
 
 
 def _signature(inputs: Array, outputs: Array, ok: bool) -> bytes:

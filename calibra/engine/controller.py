@@ -135,7 +135,7 @@ class Controller(StageContext):
             values=values,
             y=readings.y[rows],
             failed=~readings.valid[rows],
-            design=facts["design"][rows],
+            design=readings.design(runs)[rows],
             stage=facts["stage"][rows],
             own=own,
             line=line,
@@ -205,7 +205,8 @@ class Controller(StageContext):
 
         self.evaluate(f"design of {size}", choose, design=True)
         self.ledger.check_that_runs_work()
-        return int(self.ledger.store.runs.facts["design"][self.rows()].sum())
+        rows = self.rows()
+        return int(self.ledger.readings.design(self.ledger.store.runs)[rows].sum())
 
     def repeat(self, name: str, *runs: int, design: bool = False) -> None:
         line = self.line(name, design=design)

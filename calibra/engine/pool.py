@@ -8,9 +8,13 @@ from calibra.core.observations import Cell
 from calibra.core.space import Space
 from calibra.core.values import Array, Indices, Mask
 from calibra.engine.assembly import Assembly, unread_in
-from calibra.store.table import Runs
+from calibra.numerics.uniformity import space_filling
+from calibra.store.table import IMPORTED, Runs
 from calibra.study.calibration import Calibration
 from calibra.study.cells import CellReader, returned_cells
+
+_PAUSE = 0.1
+"""In seconds. The runs of one import are dated microseconds apart."""
 
 
 def assemble(runs: Runs, calibration: Calibration) -> Assembly:
@@ -35,6 +39,7 @@ class Readings:
         self.valid = np.empty(0, dtype=bool)
         self.stochastic = np.empty(0, dtype=bool)
         """It used its seed, in any of the study's conditions."""
+        self._tested: dict[bytes, Mask] = {}
 
     def reader(self, runs: Runs) -> CellReader:
         if self._reader is None or self._reader[0] != len(runs.output_labels):
@@ -70,6 +75,20 @@ class Readings:
         self.covers[new], self.valid[new] = complete | ~ok, ok & np.isfinite(y).all(1)
         self.y[new] = np.where(self.valid[new, None], y, np.nan)
         self._count = len(runs)
+
+    def design(self, runs: Runs) -> Mask:
+        """(n,) whether each row is part of a space-filling design, once the rows have been read.
+
+        An import without a `line` was stored as a design untested. It is tested here, against the present bounds.
+        """
+        facts = runs.facts
+        design = facts["design"].copy()
+        rows = np.flatnonzero(design & (facts["stage"] == IMPORTED) & (facts["line"] == ""))
+        for own in np.split(rows, np.flatnonzero(np.diff(facts["finished"][rows]) > _PAUSE) + 1):
+            if own.tobytes() not in self._tested:
+                self._tested[own.tobytes()] = space_filling(self.calibration.space, self.values[own])
+            design[own] = self._tested[own.tobytes()]
+        return np.asarray(design)
 
     def adopt_cells(self, runs: Runs, rows: Indices) -> None:
         """Without data, take as cells all that the fullest of these runs returned."""
