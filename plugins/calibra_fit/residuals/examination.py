@@ -46,21 +46,20 @@ class _Examination:
         self._scorer = Scorer(noise, context.seed("scores"))
         self._draws = Draws.of(noise, self._layout, context.rng("draws"))
         self._correlations = self._draws.correlations if self._draws else {}
-        self._all = self._scores()
+        self._all = self._scores(self._scorer)
         self._is_exact = without_noise(self._all)
         self._noisy = self._all.where(~self._is_exact[self._all.rows])
-        is_named = type(context.loss).noise_model is Loss.noise_model
-        self._remedies = Remedies(context.likelihood, is_named, bool(self._correlations))
+        self._remedies = Remedies(context.likelihood, noise.text is None, bool(self._correlations))
         self._codes = coded(self._layout, self._level)
 
-    def _scores(self) -> Scores:
+    def _scores(self, scorer: Scorer) -> Scores:
         x, y, jacobian = self._x, self._y, self._jacobian
         # With no slopes, all that is left of the curvature is the priors'.
         prior = Objective(self._context.space, self._context.loss).quadratic(x, y, 0 * jacobian)[2]
         is_free = (x > _ON_BOUND) & (x < 1 - _ON_BOUND)
-        basis = self._scorer.basis(jacobian * is_free, np.nan_to_num(prior) + BOX_PRECISION * np.eye(len(x)))
-        is_fixed = np.isfinite(self._layout.seen.sd) | self._scorer.ignores_nuisance
-        score = self._scorer.score
+        basis = scorer.basis(jacobian * is_free, np.nan_to_num(prior) + BOX_PRECISION * np.eye(len(x)))
+        is_fixed = np.isfinite(self._layout.seen.sd) | scorer.ignores_nuisance
+        score = scorer.score
         everything = Scores(self._layout, np.arange(len(score)), score, basis, self._level, is_fixed)
         return everything.where(np.isfinite(score))
 
@@ -141,11 +140,7 @@ class _Examination:
         noise, fixed = self._noise, self._all.where(self._all.is_fixed)
         name = "chi-square" if len(fixed.rows) else "misfit"
         residual = noise.loss.residuals(noise.y, noise.nuisance)
-        correlations = {
-            output: each
-            for output, each in self._correlations.items()
-            if not self._is_simulators_own(output) and not self._is_exact[self._layout.outputs[output][0]]
-        }
+        correlations = {output: each for output, each in self._correlations.items() if self._is_own_drift(output)}
 
         def tests_of(scores: Scores) -> Iterator[Test]:
             yield from misfit.size_tests(scores, self._is_exact)
@@ -193,16 +188,34 @@ class _Examination:
 
     def _drift(self) -> Outcome | None:
         """A correlation so long that it could be hiding anything."""
-        fewest = TUNING.fewest_stretches if self._noise.text else TUNING.fewest_named_stretches
+        fewest = TUNING.fewest_named_stretches if self._remedies.is_named else TUNING.fewest_stretches
         for output, each in sorted(self._correlations.items(), key=lambda item: item[1].stretches):
-            is_exact = self._is_exact[self._layout.outputs[output][0]]
-            if each.stretches < fewest and not is_exact and not self._is_simulators_own(output):
+            if each.stretches < fewest and self._is_own_drift(output) and self._has_clear_runs(output):
                 found = (
                     f"The residuals of {output} drift so slowly that they hold only about {each.stretches:.1f} "
                     "independent stretches, too few to tell drifting noise from a wrong model."
                 )
                 return Outcome(name="runs", passed=False, text=f"{found} {self._remedies.of_drift}")
         return None
+
+    def _is_own_drift(self, output: str) -> bool:
+        """Whether its correlation is that of the data, and not of rounding or of the simulator's noise."""
+        return not self._is_exact[self._layout.outputs[output][0]] and not self._is_simulators_own(output)
+
+    def _has_clear_runs(self, output: str) -> bool:
+        """The residuals may choose a correlation on slighter evidence than a check may fail on."""
+        if self._remedies.is_named:
+            return True
+        outputs, plain = self._layout.outputs, self._unwhitened
+        own = plain.where(np.isin(plain.rows, outputs[output]))
+        return strongest(list(run_tests(own)), TUNING.runs_level / len(outputs), {}) is not None
+
+    @cached_property
+    def _unwhitened(self) -> Scores:
+        """Under the loss that was fitted."""
+        loss = self._context.loss
+        fitted = NoiseModel(loss, self._y, loss.profile(self._y), np.zeros(len(self._x)))
+        return self._scores(Scorer(fitted, self._context.seed("scores")))
 
     @cached_property
     def _outliers(self) -> Outliers | None:
