@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from calibra import Check, Description, Findings, StudyRecord, TextTable, counted, listed, number
-from calibra_fit import ProfileInterval
+from calibra_fit import ProfileInterval, residual_caveats, residual_charts
 from calibra_posterior.result import Marginal, ModeSummary, PosteriorResult
+from calibra_posterior.standing import checks
 
 _TITLE = "Posterior"
 _ANSWERS = {"parameters": dict, "unconstrained": list, "modes": list, "intervals": dict}
+_FACTS = {"runs", "verified", "reason", "method", "check", "batch", "noise_model"}
 _NEARLY_SPENT = 0.8
 """A posterior that gave up with less of its budget used would not be helped by a larger one."""
 _PRATOLA = "Pratola and Chkrebtii (2018). Statistica Sinica 28, 693–720. doi:10.5705/ss.202016.0403."
@@ -40,16 +43,17 @@ def findings(posterior: PosteriorResult, study: StudyRecord) -> Findings:
         answer=list(_answer(posterior, study)),
         sentences=list(_sentences(posterior)),
         tables=tables,
-        checks=list(_checks(posterior)),
+        checks=list(checks(posterior, study)),
+        caveats=residual_caveats(posterior, study),
         methods=methods,
         summary=summary,
         emulated=emulated,
-        charts=charts(posterior, study),
+        charts=chain(charts(posterior, study), residual_charts(posterior, study)),
     )
 
 
 def _summary(posterior: PosteriorResult) -> dict[str, Any]:
-    summary = posterior.model_dump(include={*_ANSWERS, "runs", "verified", "reason", "method", "check", "batch"})
+    summary = posterior.model_dump(include={*_ANSWERS, *_FACTS})
     if posterior.verified:
         return summary
     return summary | {key: empty() for key, empty in _ANSWERS.items()} | {"provisional": summary["parameters"]}
@@ -82,13 +86,18 @@ def _several_modes(posterior: PosteriorResult) -> str:
     return f"{len(posterior.modes)} separate modes, so a median may lie in none of them."
 
 
+def _held(posterior: PosteriorResult) -> dict[str, float]:
+    """Only the first release left any out."""
+    return {name: value for name, value in posterior.held.items() if name not in posterior.parameters}
+
+
 def _answer(posterior: PosteriorResult, study: StudyRecord) -> Iterator[str]:
     medians = [
         "{} = {} ({})".format(name, *_median_and_interval(marginal))
         for name, marginal in posterior.parameters.items()
         if name in study.space.names
     ]
-    held = f", with {counted(len(posterior.held), 'other')} held by screening" if posterior.held else ""
+    held = f", with {counted(len(_held(posterior)), 'other')} held by screening" if _held(posterior) else ""
     modes = f" It has {_several_modes(posterior)}" if len(posterior.modes) > 1 else ""
     yield f"The posterior's medians, with 95% intervals, are {listed(medians)}{held}.{modes}"
     if posterior.unconstrained:
@@ -102,12 +111,14 @@ def _sentences(posterior: PosteriorResult) -> Iterator[str]:
     else:
         fresh = posterior.check.runs
         yield f"Verified: the {posterior.method} posterior agrees with {fresh} fresh runs. It took {runs}."
+    if posterior.noise_model:
+        yield f"It rests on {posterior.noise_model}."
     if posterior.unconstrained:
         yield f"The data say little about {', '.join(posterior.unconstrained)}."
     else:
         yield "The data constrain every parameter."
-    if posterior.held:
-        yield f"Held by screening: {', '.join(f'{name} = {number(at)}' for name, at in posterior.held.items())}."
+    if held := _held(posterior):
+        yield f"Held by screening: {', '.join(f'{name} = {number(at)}' for name, at in held.items())}."
     if len(posterior.modes) > 1:
         yield f"There are {_several_modes(posterior)}"
 
@@ -124,27 +135,6 @@ def _modes(modes: list[ModeSummary]) -> TextTable:
     return TextTable(["", *(f"#{rank}" for rank in range(1, len(modes) + 1))], rows, "The medians of each mode")
 
 
-def _checks(posterior: PosteriorResult) -> Iterator[Check]:
-    check = posterior.check
-    basis = f"it agrees with {counted(check.runs, 'fresh run')}" if check else "its chains of real runs converged"
-    yield Check("verified", True, f"The posterior is verified: {basis}.")
-    if posterior.outside is None or posterior.observed is None:
-        return
-    outside, count = posterior.outside, len(posterior.observed)
-    expected = 0.05 * count
-    if outside <= expected + 3 * math.sqrt(expected) + 0.5:  # Three sds of a Poisson count.
-        found = f"Its 95% predictive intervals hold {count - outside:,} of {counted(count, 'observation')}."
-        yield Check("predictive intervals", True, found)
-    else:
-        yield Check(
-            "predictive intervals",
-            False,
-            f"{outside} of the {count} observations lie outside their 95% predictive intervals, so the model or the "
-            "noise is wrong, and the intervals above are too narrow. Check both, or set discrepancy = true under "
-            "[posterior].",
-        )
-
-
 def _methods(posterior: PosteriorResult, study: StudyRecord) -> Description:
     sampler = study.description("posterior.sampler")
     subject = {
@@ -157,6 +147,8 @@ def _methods(posterior: PosteriorResult, study: StudyRecord) -> Description:
     if not posterior.verified or posterior.draws is None:
         return Description(f"A posterior was sought by {how}, but is not verified.", references)
     sentences = [f"The posterior was sampled by {how}."]
+    if posterior.noise_model:
+        sentences.append(f"It took the measurements to have {posterior.noise_model}.")
     if posterior.discrepancy:
         kinds = " and ".join(posterior.discrepancy)
         sentences.append(f"It allowed for {kinds} discrepancy between the model and the truth.")
