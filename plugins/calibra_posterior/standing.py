@@ -88,7 +88,9 @@ def _limits(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Check]:
         remedy = "Check that each reaches the model. Then fix it, give it a prior, or measure something that it moves."
         yield Check("undetermined", False, f"{found} {remedy}")
     on_bound, at_edge = [], []
-    for name, grid, rise in zip(posterior.profile_parameter, posterior.profile_grid, posterior.profile_rise, strict=True):
+    for name, grid, rise in zip(
+        posterior.profile_parameter, posterior.profile_grid, posterior.profile_rise, strict=True
+    ):
         known = np.isfinite(rise)
         if name in flat or not known.any() or parameters[name].prior is not None:
             continue
@@ -98,7 +100,7 @@ def _limits(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Check]:
         elif (best, "explored") in ((ends.low, ends.low_limit), (ends.high, ends.high_limit)):
             at_edge.append(name)
     if on_bound:
-        yield Check("bounds", False, f"The likeliest value of {listed(on_bound)} is a bound. Widen it if the model allows.")
+        yield Check("bounds", False, f"The best value of {listed(on_bound)} is a bound. Widen it if the model allows.")
     if at_edge:
-        found = f"The likeliest value of {listed(at_edge)} lies where the successful runs end, so a better may lie beyond."
+        found = f"The best value of {listed(at_edge)} lies where the successful runs end, and a better may lie past."
         yield Check("failed runs", False, f"{found} Find out why the simulator fails there.")

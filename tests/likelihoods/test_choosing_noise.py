@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from likelihoods.test_likelihoods import observe
 from noises import KINDS, noise
 
 from calibra_likelihoods import Auto, Gaussian
-from likelihoods.test_likelihoods import observe
 
 WIDTH = 100
 """Of both parameters' ranges."""

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from likelihoods.test_likelihoods import COUNTS, LAYOUT, LIMITS, observe
 from pydantic import ValidationError
 from scipy import optimize, special, stats
 
 from calibra import InputError
 from calibra.testing import check_likelihood
 from calibra_likelihoods import Auto, Gaussian, NegativeBinomial, RandomEffects, StudentTLikelihood
-from likelihoods.test_likelihoods import COUNTS, LAYOUT, LIMITS, observe
 
 FORMS = {
     "ar1": Gaussian(correlation="ar1"),
