@@ -5,24 +5,45 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator
 
-from calibra import Findings, Loss, Space, Stage, StageContext, StageResult, StudyRecord
+from calibra import (
+    Findings,
+    InputError,
+    Loss,
+    Space,
+    Stage,
+    StageContext,
+    StageResult,
+    StudyError,
+    StudyRecord,
+    counted,
+)
+from calibra_fit.fit.result import FitResult
+from calibra_fit.validation.correlation import correlation_in_time
 from calibra_fit.validation.findings import findings
 from calibra_fit.validation.result import ValidationResult
-from calibra_fit.validation.splits import hold_out
+from calibra_fit.validation.splits import LONGEST, By, make_splits, most_times
+
+_LONG = 8
+"""A stretch is long if it spans this many times the lag at which the correlation falls to 1/e.
+
+The kept neighbours then give away about a quarter of it.
+"""
 
 
 class Validation(Stage):
-    """Monte Carlo cross-validation: refit on random splits of the data, and predict what was held out."""
+    """Cross-validation: refit on parts of the data, and predict what was held out."""
 
     result_type: ClassVar[type[StageResult]] = ValidationResult
     needs: ClassVar[tuple[str, ...]] = ("fit",)
     follows: ClassVar[tuple[str, ...]] = ("posterior",)
     needs_data: ClassVar[bool] = True
 
+    by: By | None = None
+    """What is held out together. Without it: "time" if the residuals are correlated, or else "random"."""
     splits: int = Field(30, gt=0, le=10_000)
-    """How many splits."""
+    """How many splits. Stretches, groups and conditions may make fewer."""
     hold_out: PositiveFloat = 0.2
-    """What each split holds out of each group: a share below 1, or a count."""
+    """A share below 1, or a count: of the times, groups or conditions, or at random of each group's values."""
     max_runs: NonNegativeInt | None = None
     """The budget for runs that check and improve the emulator. Without it: 10 for each parameter, and 10."""
 
@@ -37,14 +58,42 @@ class Validation(Stage):
         return 10 * len(space) + 10 if self.max_runs is None else self.max_runs
 
     def check(self, space: Space, loss: Loss | None) -> None:
-        if loss is not None:
-            hold_out(loss.observations, self.hold_out, 1, np.random.default_rng(0))
+        if loss is None:
+            return
+        seen = loss.observations
+        splits = make_splits(seen, self.by or "random", self.hold_out, self.splits, np.random.default_rng(0))
+        for held, part in zip(splits.held, splits.parts, strict=False):
+            if (kept := int((~held).sum())) < len(space):
+                raise InputError(
+                    f"validation: without {part}, {seen.source} has {counted(kept, 'value')} left for {len(space)} "
+                    'parameters. Lower validation.hold_out, or set by = "random".'
+                )
 
     def run(self, context: StageContext) -> ValidationResult:
         from calibra_fit.validation.refitting import cross_validate
 
-        return cross_validate(
-            context, hold_out(context.loss.observations, self.hold_out, self.splits, context.rng("splits"))
+        fit, seen = context.result("fit", FitResult), context.loss.observations
+        if fit is None or fit.y is None or fit.residual is None:
+            raise StudyError(
+                "validation: no run of the fit has a finite likelihood. Raise fit.max_runs, or check the bounds."
+            )
+        by, amount, found = self.by or "random", self.hold_out, correlation_in_time(seen, fit.residual)
+        is_short = False
+        if found and self.by in (None, "time"):
+            by, long = "time", _LONG * found.share
+            share = amount if amount < 1 else amount / most_times(seen)
+            if self.by is None:
+                amount = share = min(max(share, min(long, LONGEST)), 0.5)
+            is_short = share < long
+        splits = make_splits(seen, by, amount, self.splits, context.rng("splits"))
+        return ValidationResult(
+            by=by,
+            by_default=self.by is None,
+            correlated=found.output if found else None,
+            correlation=found.neighbours if found else None,
+            short_stretches=is_short,
+            parts=splits.parts,
+            **cross_validate(context, fit.parameters, fit.y, splits.held),
         )
 
     @staticmethod

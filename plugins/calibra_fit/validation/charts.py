@@ -26,6 +26,8 @@ def _errors(result: ValidationResult, rough: str) -> Chart:
     split = np.arange(1, len(outside) + 1)
     table = {"split": split, "in_sample_rmse": inside, "held_out_rmse": outside}
     table["all_data_rmse"] = np.full(len(split), result.rmse)
+    if result.parts:
+        table["held_out"] = np.array(result.parts)
     marks: list[Mark] = [Guides(y=result.rmse, dashed=True, label="fit to all data")]
     if len(split) <= _MOST_LINKED:
         marks.append(Strokes(split, inside, split, outside, role="faint"))

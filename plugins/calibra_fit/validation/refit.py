@@ -1,5 +1,6 @@
 """The best fit to a part of the data, found on an emulator of the runs near the fit to all of it."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,13 @@ from calibra.numerics import levenberg_marquardt
 
 _NEGLIGIBLE_GAIN = 1e-4
 """In log-likelihood: a refit is then within about a hundredth of a standard error of its optimum."""
+_NO_EFFECT = 1e-4
+"""As a share of all the data's information. An emulator's slopes leak about a hundredth between outputs."""
+_UNIFORM_PRECISION = 12.0
+_OPEN, _WIDENING = 0.25, 10.0
+"""Data leave a parameter open if it keeps this share of its range's variance, and its sd has grown so many times."""
+_NUDGE = 0.01
+"""Of a nuisance parameter's range, to see what depends on it."""
 
 
 class Split:
@@ -28,10 +36,12 @@ class Split:
             _, gradient[row], matrix[row] = self.objective.quadratic(x[row], y[row], jacobian[row])
         return value, gradient, matrix
 
-    def refit(self, model: FittedEmulator, starts: Array, scale: Array) -> tuple[Array, float]:
+    def refit(
+        self, model: FittedEmulator, starts: Array, scale: Array, free: Mask | bool = True
+    ) -> tuple[Array, float]:
         """The best fit (d,) near the best of `starts` (k, d), and what it gains on that start.
 
-        `scale` (d,) is about as far as the model can be trusted.
+        `scale` (d,) is about as far as the model can be trusted, and only the `free` (d,) parameters move.
         """
         space = self.objective.space
         values = np.nan_to_num(self.objective.value(starts, model.mean(starts)[:, self.columns]), nan=np.inf)
@@ -39,15 +49,52 @@ class Split:
         descend = partial(
             levenberg_marquardt, partial(self._quadratics, model), scale=scale, tolerance=_NEGLIGIBLE_GAIN
         )
-        found, reached = descend(start)
+        found, reached = descend(start, free=free)
         if space.integer.any():
-            found, reached = descend(np.vstack([start, space.snap(found)]), free=~space.integer)
+            found, reached = descend(np.vstack([start, space.snap(found)]), free=~space.integer & free)
         return found[reached.argmin()], float(values.min() - reached.min())
+
+    def _unseen_nuisance(self, y: Array) -> list[str]:
+        """Those on which neither a kept observation nor a prior has any bearing."""
+        own, kept = self.objective.loss, y[self.columns]
+        at, nudged = _nudged(own, kept)
+        bearing = (own.value(kept, nudged) != own.value(kept, at)) if len(nudged) else []
+        seen = {name for name, bears in zip(own.nuisance.names, bearing, strict=True) if bears}
+        seen |= {name for name, parameter in own.nuisance.parameters.items() if parameter.prior}
+        return [name for name in self.whole.nuisance.names if name not in seen]
+
+    def lost_scales(self, y: Array) -> list[str]:
+        """The likelihood's parameters that move predictions, such as scales, and that only held-out data inform."""
+        if not (unseen := self._unseen_nuisance(y)):
+            return []
+        at, nudged = _nudged(self.whole, y)
+        fitted, named = self.whole.fitted(y, at), dict(zip(self.whole.nuisance.names, nudged, strict=True))
+        return [name for name in unseen if not np.array_equal(self.whole.fitted(y, named[name]), fitted)]
 
     def residuals(self, y: Array) -> Array:
         """(n,) of all observations given y (m,), with the noise, scales and offsets that suit the kept ones."""
-        own = self.objective.loss
+        own, unseen = self.objective.loss, self._unseen_nuisance(y)
         known = dict(zip(own.nuisance.names, own.profile(y[self.columns]), strict=True))
         # One that only held-out observations have cannot be learnt from the others.
         pairs = zip(self.whole.nuisance.names, self.whole.profile(y), strict=True)
-        return self.whole.residuals(y, np.array([known.get(name, usual) for name, usual in pairs]))
+        return self.whole.residuals(y, np.array([usual if name in unseen else known[name] for name, usual in pairs]))
+
+
+def _nudged(loss: Loss, y: Array) -> tuple[Array, Array]:
+    """The best nuisance parameters (p,), and (p, p) the same with each moved a little."""
+    own = loss.nuisance
+    u = own.encode(loss.profile(y))
+    return own.decode(u), own.decode(u + np.diag(np.where(u < 0.5, _NUDGE, -_NUDGE)))
+
+
+def lost_parameters(splits: Sequence[Split], x: Array, y: Array, jacobian: Array) -> tuple[Mask, Mask]:
+    """(splits, d) the parameters with no effect on the kept data, and all that those data leave open.
+
+    Both are among the parameters that all the data inform, at the best fit x (d,) with y (m,) and dy/dx (m, d).
+    """
+    flat = _UNIFORM_PRECISION * np.eye(len(x))
+    whole = Objective(splits[0].objective.space, splits[0].whole).quadratic(x, y, jacobian)[2]
+    kept = np.array([each.objective.quadratic(x, y[each.columns], jacobian[each.columns])[2] for each in splits])
+    idle = (np.diagonal(kept, 0, 1, 2) < _NO_EFFECT * np.diag(whole)) & (np.diag(whole) > _UNIFORM_PRECISION)
+    before, after = (np.diagonal(np.linalg.pinv(np.nan_to_num(each) + flat), 0, -2, -1) for each in (whole, kept))
+    return idle, idle | ((after > _OPEN / _UNIFORM_PRECISION) & (after > _WIDENING**2 * before))

@@ -1,14 +1,15 @@
 """Refitting every split on an emulator, and checking that emulator with runs at the refits."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from calibra import Array, FitContext, Mask, Objective, Pool, StageContext, StudyError
 from calibra.numerics import Feasibility, LocalEmulator, Noise, farthest_rows
-from calibra_fit.fit.result import FitResult
-from calibra_fit.validation.refit import Split
-from calibra_fit.validation.result import ValidationResult
+from calibra_fit.validation.refit import Split, lost_parameters
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class _Refits:
     error: float | None
     """The emulator's error in its latest check."""
     verified: bool
+    lost: Mask
+    """(splits, d) the parameters that only held-out data inform."""
 
 
 def _refit(context: StageContext, splits: list[Split], best: Array, best_y: Array) -> _Refits:
@@ -102,9 +105,10 @@ def _refit(context: StageContext, splits: list[Split], best: Array, best_y: Arra
     error, accurate = None, False
     for check in range(1, context.left + 2):  # Each check spends a run at least.
         near = _Neighbourhood(context, best, best_y)
+        idle, lost = lost_parameters(splits, best, best_y, near.model.jacobian(best[None])[0])
         refits = [
-            split.refit(near.model, np.array([best, before]), near.scale)
-            for split, before in zip(splits, optima, strict=True)
+            split.refit(near.model, np.array([best, np.where(stays, best, before)]), near.scale, ~stays)
+            for split, before, stays in zip(splits, optima, idle, strict=True)
         ]
         optima = space.snap(near.clear_of_failures(np.array([x for x, _ in refits])))
         # The refits that lie farthest from any run are those that the emulator is likeliest to get wrong.
@@ -119,40 +123,40 @@ def _refit(context: StageContext, splits: list[Split], best: Array, best_y: Arra
         if len(fresh.usable):
             error = near.error(fresh.usable)
         accurate = error is not None and error <= _TUNING.tolerance and not fresh.failed.any()
-    return _Refits(optima, near.model.mean(optima), error, verified)
+    return _Refits(optima, near.model.mean(optima), error, verified, lost)
 
 
 def _root_mean_square(residuals: Array, among: Mask) -> Array:
     return np.asarray(np.sqrt(np.mean(residuals**2, axis=-1, where=among)))
 
 
-def cross_validate(context: StageContext, held: Mask) -> ValidationResult:
-    """Refit without each row of `held` (splits, n)."""
+def cross_validate(context: StageContext, best: Mapping[str, float], best_y: Array, held: Mask) -> dict[str, Any]:
+    """Fields of a `ValidationResult`, from a refit without each row of `held` (splits, n)."""
     space, loss = context.space, context.loss
-    fit = context.result("fit", FitResult)
-    if fit is None or fit.y is None:
-        raise StudyError(
-            "validation: no run of the fit has a finite likelihood. Raise fit.max_runs, or check the bounds."
-        )
-    all_data = np.array([fit.parameters[name] for name in space.names], dtype=float)
+    all_data = np.array([best[name] for name in space.names], dtype=float)
     splits = [Split(Objective(space, loss), context.likelihood, each) for each in held]
-    refits = _refit(context, splits, space.encode(all_data), fit.y)
+    refits = _refit(context, splits, space.encode(all_data), best_y)
 
     residuals = np.array([split.residuals(y) for split, y in zip(splits, refits.y, strict=True)])
     if not np.isfinite(residuals).all():
         raise StudyError("validation: the emulator's predictions at the refits are not finite. Narrow the bounds.")
     measured = loss.observations.censored == 0
-    return ValidationResult(
-        rmse=float(_root_mean_square(loss.residuals(fit.y, loss.profile(fit.y)), measured)),
-        runs=context.spent,
-        verified=refits.verified,
-        emulator_error=refits.error,
-        held_out_rmse=_root_mean_square(residuals, held),
-        in_sample_rmse=_root_mean_square(residuals, measured & ~held),
-        held_out=held,
-        residual=residuals,
-        output=np.array([cell.output for cell in loss.observations.cell]),
-        measured=measured,
-        parameter=np.array(space.names),
-        refit=space.decode(refits.x),
-    )
+    uninformed: dict[str, list[int]] = {}
+    for number, (split, lost) in enumerate(zip(splits, refits.lost, strict=True)):
+        for name in [*compress(space.names, lost), *split.lost_scales(best_y)]:
+            uninformed.setdefault(name, []).append(number)
+    return {
+        "rmse": float(_root_mean_square(loss.residuals(best_y, loss.profile(best_y)), measured)),
+        "runs": context.spent,
+        "verified": refits.verified,
+        "emulator_error": refits.error,
+        "uninformed": uninformed,
+        "held_out_rmse": _root_mean_square(residuals, measured & held),
+        "in_sample_rmse": _root_mean_square(residuals, measured & ~held),
+        "held_out": held,
+        "residual": residuals,
+        "output": np.array([cell.output for cell in loss.observations.cell]),
+        "measured": measured,
+        "parameter": np.array(space.names),
+        "refit": space.decode(refits.x),
+    }
