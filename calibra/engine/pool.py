@@ -9,7 +9,7 @@ from calibra.core.space import Space
 from calibra.core.values import Array, Indices, Mask
 from calibra.engine.assembly import Assembly, unread_in
 from calibra.numerics.uniformity import space_filling
-from calibra.store.table import IMPORTED, Runs
+from calibra.store.table import IMPORTED, Runs, rows_with_room
 from calibra.study.calibration import Calibration
 from calibra.study.cells import CellReader, returned_cells
 
@@ -55,10 +55,11 @@ class Readings:
         if runs.take(new).is_supplement.any():  # They change what earlier rows mean.
             new = slice(0, len(runs))
         if len(runs) > len(self.matches):
+            rows = rows_with_room(len(runs), len(self.cells))
             for name in ("values", "matches", "covers", "y", "valid", "stochastic"):
                 old = getattr(self, name)
-                room = np.zeros((len(runs) * 3 // 2, *old.shape[1:]), old.dtype)  # It takes no memory until written.
-                room[: len(old)] = old
+                room = np.zeros((rows, *old.shape[1:]), old.dtype)  # It takes no memory until it is written.
+                room[: self._count] = old[: self._count]
                 setattr(self, name, room)
         calibration = self.calibration
         assembly = assemble(runs.take(new), calibration)

@@ -94,7 +94,7 @@ class LocalEmulator(FittedEmulator):
         return Prediction(mean, learnt.sd[: len(x), self._outputs] * self.warp.stretch(mean), learnt.dof)
 
     def mean(self, x: Array) -> Array:
-        return self._natural(x, self.inner.mean(self.inputs(x)))
+        return in_blocks(lambda x: self._natural(x, self.inner.mean(self.inputs(x))), x, width=self.y.shape[1])
 
     def predict(self, x: Array) -> Prediction:
         return self._natural_prediction(x, self.inner.predict(self.inputs(x)))

@@ -4,6 +4,7 @@ zarr writes them to memory: on disk it would rename a file into place before tha
 """
 
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,31 @@ _MOST_FIRST_CHUNKS = 32
 """For the same reason, a large import is not split further than this."""
 
 
+def _filled(node: str, array: "zarr.Array[Any]", written: dict[str, Any], values: NDArray[Any], first: int) -> Files:
+    """Write the rows from `first` on, a few chunks at a time, since zarr would hold copies of all of them at once."""
+    files: Files = {}
+
+    def collect() -> None:
+        files.update((f"{node}/{key}", written.pop(key).to_bytes()) for key in list(written))
+
+    if not values.ndim:
+        array[...] = values
+    else:
+        step = array.chunks[0] * max(_CHUNK_VALUES // math.prod(array.chunks), 1)
+        for start in range(first, len(values), step):
+            array[start : start + step] = values[start : start + step]
+            collect()
+    collect()
+    return files
+
+
 def _new_array(node: str, dimensions: tuple[str, ...], values: NDArray[Any], chunks: tuple[int, ...]) -> Files:
     written: dict[str, Any] = {}
     attributes: dict[str, Any] = {}
     if values.dtype.kind == "M":
         units = next(units for units, dtype in DATE_UNITS.items() if dtype == values.dtype)
         attributes, values = {"units": units, "calendar": "proleptic_gregorian"}, values.astype(np.int64)
-    zarr.create_array(
+    array = zarr.create_array(
         MemoryStore(written),
         shape=values.shape,
         chunks=chunks,
@@ -49,8 +68,8 @@ def _new_array(node: str, dimensions: tuple[str, ...], values: NDArray[Any], chu
         attributes=attributes,
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
-    )[...] = values
-    return {f"{node}/{key}": content.to_bytes() for key, content in written.items()}
+    )
+    return _filled(node, array, written, values, 0)
 
 
 def _grown_array(node: str, metadata: dict[str, Any], values: NDArray[Any], first: int) -> Files:
@@ -60,10 +79,7 @@ def _grown_array(node: str, metadata: dict[str, Any], values: NDArray[Any], firs
     written: dict[str, Any] = {}
     array = zarr.Array.from_dict(StorePath(MemoryStore(written)), dict(metadata))
     array = array.with_config({"write_empty_chunks": True})
-    start = first - first % array.chunks[0]
-    array[start:] = values[start:]
-    files = {f"{node}/{key}": content.to_bytes() for key, content in written.items()}
-    return files | _metadata(node, metadata)
+    return _filled(node, array, written, values, first - first % array.chunks[0]) | _metadata(node, metadata)
 
 
 def _metadata(node: str, metadata: dict[str, Any]) -> Files:

@@ -50,7 +50,8 @@ class Segment:
 
     def append(self, records: list[bytes]) -> None:
         """After an error the file may end in part of a record, and nothing more may be appended."""
-        content = memoryview(b"".join(_HEADER.pack(_MARK, len(each), zlib.crc32(each)) + each for each in records))
+        headers = (_HEADER.pack(_MARK, len(each), zlib.crc32(each)) for each in records)
+        content = memoryview(b"".join(part for pair in zip(headers, records, strict=True) for part in pair))
         with naming(self.path):
             while content:
                 content = content[self._file.write(content) :]

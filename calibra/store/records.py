@@ -25,7 +25,7 @@ _FURTHER_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64, str: np.obj
 
 def pack(value: Any) -> bytes:
     """JSON, a zero byte, then the bytes of the arrays to which the JSON points."""
-    blobs: list[bytes] = []
+    blobs: list[memoryview] = []
     offset = 0
 
     def point_to(item: Any) -> Any:
@@ -34,7 +34,7 @@ def pack(value: Any) -> bytes:
             return item.item()
         if not isinstance(item, np.ndarray) or not _PLAIN_DTYPE.fullmatch(item.dtype.str):
             raise TypeError(f"only arrays of numbers, dates or text, and JSON values, can be stored, not {item!r}")
-        blobs.append(item.tobytes())
+        blobs.append(item.ravel().view(np.uint8).data)
         offset += item.nbytes
         return {"$array": [item.dtype.str, item.shape, offset - item.nbytes]}
 
@@ -43,7 +43,8 @@ def pack(value: Any) -> bytes:
 
 def unpack(record: bytes) -> Any:
     """The value that was packed."""
-    text, _, blobs = record.partition(b"\0")
+    end = record.find(b"\0") % (len(record) + 1)
+    text, blobs = record[:end], memoryview(record)[end + 1 :]
     unclaimed = len(blobs)
 
     def follow(item: dict[str, Any]) -> Any:

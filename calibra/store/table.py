@@ -20,6 +20,8 @@ LOST = "lost"
 """The cause of a run whose outputs were in a damaged file. Its id, seed and inputs stand, so it can be made again."""
 FIRST_SUPPLEMENT = 10**18
 """Supplements have ids from here on, so that they take none from the runs, whose seeds follow from their ids."""
+_USUAL_RUNS, _FIRST_VALUES = 300, 2**25
+"""A table first reserves room for so many runs, if that is no more than so many numbers."""
 _MOST_LAYOUTS = 16
 
 
@@ -149,10 +151,24 @@ class _Columns:
         return self._layouts[layout]
 
 
+def rows_with_room(needed: int, width: int) -> int:
+    """How many rows a growing table gets. Each move holds it twice, so it starts with room for a usual study."""
+    return max(needed * 3 // 2, min(_USUAL_RUNS, _FIRST_VALUES // max(width, 1)))
+
+
 def _enlarged(array: NDArray[Any], shape: tuple[int, ...], fill: Any) -> NDArray[Any]:
     check_room(math.prod(shape) * array.itemsize, "the runs")
     larger = np.full(np.maximum(shape, array.shape), fill, array.dtype)
     larger[tuple(map(slice, array.shape))] = array
+    return larger
+
+
+def _with_room(rows: NDArray[Any], shape: tuple[int, int], fill: Any) -> NDArray[Any]:
+    """These rows in a larger table. Its further rows take no memory until they are written."""
+    check_room(math.prod(shape) * rows.itemsize, "the runs")
+    larger = np.zeros(shape, rows.dtype)
+    larger[: len(rows), : rows.shape[1]] = rows
+    larger[: len(rows), rows.shape[1] :] = fill
     return larger
 
 
@@ -192,15 +208,15 @@ class RunTable:
             self._further[name] = column
 
     def _make_room(self, needed: int) -> None:
-        rows = len(self._facts)
+        rows, used = len(self._facts), len(self.row)
         if needed > rows:
-            rows = needed * 3 // 2
+            rows = rows_with_room(needed, len(self._output_columns.labels))
             self._facts = np.concatenate([self._facts, np.empty(rows - len(self._facts), FACTS)])
         if self._inputs.shape != (shape := (rows, len(self._input_columns.labels))):
-            self._inputs = _enlarged(self._inputs, shape, np.nan)
+            self._inputs = _with_room(self._inputs[:used], shape, np.nan)
         if self._outputs.shape != (shape := (rows, len(self._output_columns.labels))):
-            self._outputs = _enlarged(self._outputs, shape, np.nan)
-            self._returned = _enlarged(self._returned, shape, False)
+            self._outputs = _with_room(self._outputs[:used], shape, np.nan)
+            self._returned = _with_room(self._returned[:used], shape, False)
 
     def view(self) -> Runs:
         """The runs so far, not copied."""

@@ -20,13 +20,14 @@ class _Repeats:
     def __init__(self, observations: int) -> None:
         self._share = min(max(_MOST_STORED // observations, _FEWEST_STORED), PREDICTIONS)
         self.count = 0
-        self.kept: list[Array] = []
+        self._kept, self._stored = np.empty((self._share, observations)), 0
         self._least = np.full((2 * observations, _rank(PREDICTIONS)), np.inf)
         """Of the values, and then of their negatives, in rising order."""
 
     def add(self, values: Array) -> None:
-        if self.count * self._share >= len(self.kept) * PREDICTIONS:
-            self.kept.append(values.copy())
+        if self.count * self._share >= self._stored * PREDICTIONS:
+            self._kept[self._stored] = values
+            self._stored += 1
         self.count += 1
         signed = np.append(values, -values)
         enters = np.flatnonzero(signed < self._least[:, -1])
@@ -34,6 +35,10 @@ class _Repeats:
         rows[:, -1] = signed[enters]
         rows.sort()
         self._least[enters] = rows
+
+    @property
+    def stored(self) -> Array:
+        return self._kept[: self._stored]
 
     @property
     def band(self) -> Array:
@@ -57,7 +62,7 @@ def repeat_experiment(target: TargetDensity, estimate: PosteriorEstimate, rng: n
     found: dict[str, Any] = {"observed": seen.value, **cell_columns(seen.cell)}
     for name, own in repeats.items():
         if own.count:
-            found |= {name: np.array(own.kept), f"{name}_band": own.band}
+            found |= {name: own.stored, f"{name}_band": own.band}
     if "predictive" in found:
         low, high = found["predictive_band"]
         outside = ((seen.value < low) & (seen.censored <= 0)) | ((seen.value > high) & (seen.censored >= 0))
