@@ -83,6 +83,12 @@ def _normal(design, rng):
     return design.truth + 0.3 * design.size * rng.normal(size=len(design.truth))
 
 
+def _drifts(design, rng):
+    """Replicates share the drift, and each has noise of its own as well."""
+    own = 0.2 * rng.normal(size=len(design.truth)) if len(design.first) < len(design.truth) else 0
+    return design.truth + 0.3 * drifting(rng, len(design.first), 0.6)[design.blank.index] + own
+
+
 def _censored(design, rng):
     value, limit = _normal(design, rng), 3 * design.size
     return Gaussian(), np.maximum(value, limit), {"censored": -(value < limit).astype(np.intp)}
@@ -97,7 +103,7 @@ NOISES = {
     "stated sd": lambda d, rng: (DEFAULT(), _normal(d, rng), {"sd": 0.3 * d.size}),
     "t(3)": lambda d, rng: (DEFAULT(), d.truth + 0.2 * rng.standard_t(3, len(d.truth)), {}),
     "growing": lambda d, rng: (DEFAULT(), d.truth * np.exp(0.1 * rng.normal(size=len(d.truth))), {}),
-    "drifting": lambda d, rng: (DEFAULT(), d.truth + 0.3 * drifting(rng, len(d.truth), 0.6), {}),
+    "drifting": lambda d, rng: (DEFAULT(), _drifts(d, rng), {}),
     "gaussian": lambda d, rng: (Gaussian(), _normal(d, rng), {}),
     "proportional": lambda d, rng: (Gaussian(noise="proportional"), rng.normal(d.truth, 0.2 * d.truth), {}),
     "student-t": lambda d, rng: (StudentTLikelihood(), d.truth + 0.2 * rng.standard_t(4, len(d.truth)), {}),

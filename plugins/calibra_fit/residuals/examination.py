@@ -10,6 +10,7 @@ import numpy as np
 from calibra import Array, Loss, NoiseModel, Objective, StageContext, counted, listed, number
 from calibra.numerics import Noise, gaps
 from calibra_fit.residuals import misfit
+from calibra_fit.residuals.departures import departure_tests
 from calibra_fit.residuals.draws import Draws
 from calibra_fit.residuals.exact import without_noise
 from calibra_fit.residuals.influence import BOX_PRECISION, influence
@@ -100,10 +101,10 @@ class _Examination:
         white = np.where(scores.is_fixed, 1, np.sqrt(np.maximum(1 - (own**2).mean(1), 0)))
         return [replace(scores, score=each + white * rng.standard_normal(len(each))) for each in own.T]
 
-    def _strongest(self, tests_of: Callable[[Scores], Iterator[Test]], scores: Scores, level: float) -> Test | None:
+    def _excused(self, tests_of: Callable[[Scores], Iterator[Test]]) -> dict[str, float]:
+        """For each kind of test, the size up to which the simulator's noise explains it."""
         by_chance = largest_sizes(test for each in self._surrogates for test in tests_of(each))
-        excused = {kind: TUNING.surrogate_margin * size for kind, size in by_chance.items()}
-        return strongest(list(tests_of(scores)), level, excused)
+        return {kind: TUNING.surrogate_margin * size for kind, size in by_chance.items() if kind != "narrow"}
 
     def _is_simulators_own(self, output: str) -> bool:
         """Whether the simulator's noise is about as large as this output's residuals."""
@@ -147,15 +148,13 @@ class _Examination:
             if not size_only:
                 yield from misfit.replicate_tests(scores.where(~self._is_exact[scores.rows]))
 
-        by_chance = largest_sizes(test for each in self._surrogates for test in tests_of(each) if test.kind != "narrow")
-        excused = {kind: TUNING.surrogate_margin * size for kind, size in by_chance.items()}
         tests = list(tests_of(self._all))
         tests += misfit.unwhitened_tests(self._layout, residual, correlations)
         failed = None
         if not size_only:
             tests += misfit.signal_tests(self._noisy, self._correlations)
             failed = strongest(misfit.flat_tests(self._noisy), TUNING.flat_level, {})
-        if failed := failed or strongest(tests, TUNING.misfit_level, excused):
+        if failed := failed or strongest(tests, TUNING.misfit_level, self._excused(tests_of)):
             return self._failure(name, failed)
         if size_only or not len(self._all.rows):
             return None
@@ -175,13 +174,16 @@ class _Examination:
             scores = scores.where(~np.isin(scores.rows, self._outliers.rows))
         if scores.dof < TUNING.fewest_dof:
             return
-        if drift := self._drift():
-            yield drift
-        elif failed := self._strongest(run_tests, scores, TUNING.runs_level):
+        tests = list(run_tests(scores))
+        if len(scores.rows) == len(self._level) and not self._context.noisy:
+            tests += departure_tests(scores, self._context.loss, self._y, self._jacobian, self._noise)
+        if failed := strongest(tests, TUNING.runs_level, self._excused(run_tests)):
             yield self._failure("runs", failed)
+        elif drift := self._drift():
+            yield drift
         else:
             yield Outcome(name="runs", passed=True, text="The residuals show no runs of one sign that matter.")
-        if failed := self._strongest(spread_tests, scores, TUNING.spread_level):
+        if failed := strongest(list(spread_tests(scores)), TUNING.spread_level, self._excused(spread_tests)):
             yield self._failure("spread", failed)
         else:
             yield Outcome(name="spread", passed=True, text="The residuals' spread is as even as the noise model says.")
@@ -208,7 +210,7 @@ class _Examination:
             return True
         outputs, plain = self._layout.outputs, self._unwhitened
         own = plain.where(np.isin(plain.rows, outputs[output]))
-        return strongest(list(run_tests(own)), TUNING.runs_level / len(outputs), {}) is not None
+        return strongest(list(run_tests(own)), TUNING.drift_level / len(outputs), {}) is not None
 
     @cached_property
     def _unwhitened(self) -> Scores:

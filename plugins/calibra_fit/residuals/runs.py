@@ -76,7 +76,7 @@ def _period(scores: Scores, in_time: Sequences) -> Iterator[Test]:
         p = count * (1 - share) ** (scores.dof / 2 - 1)
         name = scores.layout.series_name(where[0])
         found = f"The residuals of {name} rise and fall with a period of about {number(where[1], 2)}"
-        yield Test("period", float(p), float(share / TUNING.least_period_share), found, None, scores.weight)
+        yield Test("period", float(p), float(share / TUNING.least_share), found, None, scores.weight)
 
 
 def _offsets(scores: Scores, labels: Indices, *, is_group: bool) -> Iterator[Test]:

@@ -10,6 +10,8 @@ class ResidualTuning:
     spread_level: float = 0.007
     outlier_level: float = 0.007
     """The most chance that each check fails a sound study. Runs get the most, since a wrong model shows there."""
+    drift_level: float = 0.05
+    """For runs among residuals that have also chosen a long correlation, which plain noise seldom does."""
     flat_level: float = 0.02
     """A model that stays at 0 is suspect before any test, so less evidence will do."""
 
@@ -21,8 +23,8 @@ class ResidualTuning:
     """Of an estimate's variance, by a pattern in the residuals: about `widest` squared."""
     least_offset: float = 0.25
     """In sds: that of one series among many."""
-    least_period_share: float = 0.03
-    """Of the residuals' variance, in one frequency. Less is a hum, which a smooth model does not follow."""
+    least_share: float = 0.03
+    """Of the residuals' variance, in one frequency or one departure. Less is left to the cosines to weigh."""
     spread_variation: float = 0.25
     """The sd of the log of the noise's size. Over a steady trend, the noise then grows 2.4-fold."""
     least_move: float = 0.25
@@ -40,9 +42,9 @@ class ResidualTuning:
     most_outputs: int = 40
     """The largest are also tested one by one. That bounds the time, and the level is spread thin by then."""
 
-    fewest_stretches: float = 5.0
+    fewest_stretches: float = 4.0
     """Independent stretches of drifting noise. A wrong model's misfit has about this many bends, or fewer."""
-    fewest_named_stretches: float = 2.5
+    fewest_named_stretches: float = 2.0
     """A user who names the correlation knows that the noise drifts, so only a drift as long as the series fails."""
     least_correlation: float = 0.05
     """Between neighbours, in draws of the noise. Their own error is under 0.01."""
