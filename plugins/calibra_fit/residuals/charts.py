@@ -58,7 +58,7 @@ def charts(result: Examined, study: StudyRecord) -> Iterator[Chart]:
     panels, shown = zip(*(_quantiles(name, rows, score, outlier) for name, rows in parts.items()), strict=True)
     rows, expected = (np.concatenate(each) for each in zip(*shown, strict=True))
     caption = f"Quantiles of {_SCORES}. An S means that the tails are wrong, and a bow that the noise is skewed."
-    yield Chart("residual-quantiles", caption, taken(table, rows) | {"expected": expected}, panels, shape=_shape(parts))
+    yield Chart("residual-quantiles", caption, taken(table, rows) | {"expected": expected}, panels)
     yield _spread(parts, score, level, outlier, log=study.log_scale)
 
 

@@ -69,6 +69,14 @@ def _directions(loss: Loss, y: Array, nuisance: Array, layout: Layout, rows: Ind
     return np.asarray(np.nan_to_num(natural / unit[:, None], posinf=0, neginf=0))
 
 
+def _least_cost(loss: Loss, starts: list[Array], directions: Array) -> float:
+    """With the noise estimated afresh: at the best start, or one step on from it along the directions (m, k)."""
+    tried = [(y, loss.profile(y)) for y in starts]
+    costs = np.nan_to_num([loss.value(*each) for each in tried], nan=np.inf)
+    onward, _ = _Quadratic(loss, *tried[costs.argmin()], directions).least(np.arange(directions.shape[1]))
+    return float(np.fmin(costs.min(), loss.value(onward, loss.profile(onward))))
+
+
 def departure_tests(scores: Scores, loss: Loss, y: Array, jacobian: Array, noise: NoiseModel) -> Iterator[Test]:
     """For the loss that was fitted, at its best fit y (m,) with dy/dx (m, d)."""
     from scipy.special import chdtrc
@@ -85,22 +93,22 @@ def departure_tests(scores: Scores, loss: Loss, y: Array, jacobian: Array, noise
     if noise.loss is not loss:
         quadratics.append(_Quadratic(noise.loss, noise.y, noise.nuisance, directions))
 
-    def cost(points: list[Array]) -> float:
-        return float(np.nanmin([noise.loss.value(each, noise.loss.profile(each)) for each in points]))
-
     fitted = [each.least(np.arange(d)) for each in quadratics]
     null = None
     for number, scope in enumerate(scopes):
         count, outputs = len(scope.rows), np.unique(layout.output[scope.rows])
         name = layout.output_name(scope.rows[0]) if len(outputs) == 1 else "all outputs"
         for j, found in enumerate(_DEPARTURES):
-            mended = [each.least(np.r_[:d, d + number * len(_DEPARTURES) + j]) for each in quadratics]
+            columns = np.r_[:d, d + number * len(_DEPARTURES) + j]
+            mended = [each.least(columns) for each in quadratics]
             promise = max(new[1] - old[1] for new, old in zip(mended, fitted, strict=True))
             size, p = 2 * promise / count / TUNING.least_share, 1.0
             if promise > _LEAST_PROMISE and size > 1:
-                null = cost([noise.y, *(each[0] for each in fitted)]) if null is None else null
+                if null is None:
+                    null = _least_cost(noise.loss, [noise.y, *(each[0] for each in fitted)], jacobian)
+                gain = null - _least_cost(noise.loss, [each[0] for each in mended], directions[:, columns])
                 # Bartlett's correction, which for plain noise all but gives the F test.
-                ratio = 2 * (null - cost([each[0] for each in mended])) * (scope.dof - len(outputs) - 0.5) / count
+                ratio = 2 * gain * (scope.dof - len(outputs) - 0.5) / count
                 is_loose = len(noise.nuisance) > len(layout.outputs) or noise.loss is not loss
                 p = float(chdtrc(1, max(ratio, 0) / (_LOOSE_FIT if is_loose else 1)))
             yield Test("departure", p, size, f"The data of {name} {found}", None, _WEIGHT / len(scopes))
