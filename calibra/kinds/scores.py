@@ -8,8 +8,8 @@ from calibra.core.values import Array
 _DRAWS_IN_ALL = 4_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 200, 2000
 """With the fewest, the error of a score adds about 1% to its variance."""
-_KNOTS = np.array([-2.0, -1.5, -1, -0.5, 0, 0.5, 1, 1.5, 2])
-"""The scores at which the draws' quantiles are taken. Further out there are too few draws."""
+_KNOTS, _DRAWS_BEYOND = 9, 8
+"""The draws' quantiles are taken at so many even scores, as far out as leaves so many draws."""
 _TAIL_MARGIN = 0.6
 """Tails are extended as a power law with this share of the draws' own exponent, lest its error make outliers."""
 _DEPENDENT = 1.5
@@ -42,15 +42,16 @@ def simulated_scores(observations: Observations, draws: Array, rng: np.random.Ge
 
 def _interpolated(value: Array, ordered: Array) -> Array:
     """Scores that are smooth in the model, unlike ranks, and that go on growing beyond the last draw."""
-    from scipy.special import log_ndtr, ndtr, ndtri_exp
+    from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
 
-    quantiles = ordered[(ndtr(_KNOTS) * len(ordered)).astype(int)]
-    middle, is_above = quantiles[len(_KNOTS) // 2], value > quantiles[len(_KNOTS) // 2]
+    knots = np.linspace(1, -1, _KNOTS) * ndtri(_DRAWS_BEYOND / len(ordered))
+    quantiles = ordered[(ndtr(knots) * len(ordered)).astype(int)]
+    middle, is_above = quantiles[_KNOTS // 2], value > quantiles[_KNOTS // 2]
     with np.errstate(all="ignore"):
         passed = np.clip((value - quantiles[:-1]) / np.diff(quantiles, axis=0), 0, 1)
-        within = _KNOTS[0] + np.diff(_KNOTS) @ passed
-        last, earlier = (np.where(is_above, quantiles[-1 - k], quantiles[k]) - middle for k in (0, 2))
-        exponent = _TAIL_MARGIN * (log_ndtr(_KNOTS[2]) - log_ndtr(_KNOTS[0])) / np.log(last / earlier)
+        within = knots[0] + np.diff(knots) @ passed
+        last, earlier = (np.where(is_above, quantiles[-1 - k], quantiles[k]) - middle for k in (0, 1))
+        exponent = _TAIL_MARGIN * (log_ndtr(knots[1]) - log_ndtr(knots[0])) / np.log(last / earlier)
         reach = (value - middle) / last
-        beyond = -ndtri_exp(log_ndtr(_KNOTS[0]) - exponent * np.log(reach))
+        beyond = -ndtri_exp(log_ndtr(knots[0]) - exponent * np.log(reach))
     return np.asarray(np.where(reach > 1, np.where(is_above, beyond, -beyond), within))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from sound import drifting
+from scipy.signal import lfilter
 
 import calibra
 
@@ -100,7 +100,13 @@ def sd_in_percent(rng, folder):
 @faulty
 def drifting_noise_named_independent(rng, folder):
     time, y = decaying(rng, 300, sd=0)
-    return series(decay, DECAY, time, {"y": y + 0.3 * drifting(rng, 300, 0.9)}, likelihood={"plugin": "gaussian"})
+    return series(
+        decay,
+        DECAY,
+        time,
+        {"y": y + lfilter([0.13], [1, -0.9], rng.normal(size=300))},
+        likelihood={"plugin": "gaussian"},
+    )
 
 
 @faulty

@@ -26,7 +26,9 @@ class Correlation:
     dof_of_size: float
     """The same for its mean square."""
     stretches: float
-    """How many independent stretches its drifting part has; infinite if it has no such part."""
+    """How many independent stretches its correlated part has."""
+    fades: bool
+    """Whether it weakens with time, unlike a shift that a group shares."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,22 +58,25 @@ class Draws:
 def _correlation(unit: Array, layout: Layout, rows: Indices) -> Correlation | None:
     """From draws (n, k) of mean 0 and variance 1."""
     unit = unit[rows]
-    series = Sequences.of(layout.subject[rows], np.nan_to_num(layout.time[rows]))
+    tracks = Sequences.of(layout.track[rows], np.nan_to_num(layout.time[rows]))
 
     def at_lag(lag: int | Indices) -> float:
-        first, second = series.pairs(lag)
+        first, second = tracks.pairs(lag)
         return float(np.vdot(unit[first], unit[second])) / max(len(first) * unit.shape[1], 1)
 
     near = at_lag(1)
     if near < TUNING.least_correlation + _CHANCE / np.sqrt(unit.size):
         return None
-    stretches = np.inf
-    if 1 - at_lag(np.maximum(series.length // 2, 1)) > _DECAY * (1 - near):
-        # An autoregression's correlation at lag 2 is the square of that at lag 1, but for a white share.
-        share = min(near**2 / max(at_lag(2), near**2), 1)
-        lengths = series.length[series.starts]
-        of_means = ((series.sums(unit[series.order]) / lengths[:, None]) ** 2).mean(1) - (1 - share) / lengths
-        each = share / np.clip(of_means, share / lengths, share)
+    # An autoregression's correlation at lag 2 is the square of that at lag 1, but for a white share.
+    share = near**2 / max(at_lag(2), near**2)
+    series = Sequences.of(layout.series[rows])
+    lengths = series.length[series.starts]
+    of_means = ((series.sums(unit[series.order]) / lengths[:, None]) ** 2).mean(1) - (1 - share) / lengths
+    stretches = share / np.clip(of_means, share / lengths, share)
+    return Correlation(
+        dof_of_mean=float(1 / unit.mean(0).var()),
+        dof_of_size=float(max(2 / (unit**2).mean(0).var(), 1)),
         # Any series is one stretch, however wrong its model, so only the further ones add up.
-        stretches = float(1 + (each - 1).sum())
-    return Correlation(float(1 / unit.mean(0).var()), float(max(2 / (unit**2).mean(0).var(), 1)), stretches)
+        stretches=float(1 + (stretches - 1).sum()),
+        fades=1 - at_lag(np.maximum(tracks.length // 2, 1)) > _DECAY * (1 - near),
+    )

@@ -11,11 +11,11 @@ from calibra import Array, Loss, NoiseModel, Objective, StageContext, counted, l
 from calibra.numerics import Noise, gaps
 from calibra_fit.residuals import misfit
 from calibra_fit.residuals.departures import departure_tests
-from calibra_fit.residuals.draws import Draws
+from calibra_fit.residuals.draws import Correlation, Draws
 from calibra_fit.residuals.exact import without_noise
 from calibra_fit.residuals.influence import BOX_PRECISION, influence
 from calibra_fit.residuals.layout import Layout
-from calibra_fit.residuals.outliers import Outliers, coded, outliers
+from calibra_fit.residuals.outliers import Outliers, coded, gross, outliers
 from calibra_fit.residuals.remedies import Remedies
 from calibra_fit.residuals.result import Outcome
 from calibra_fit.residuals.runs import run_tests
@@ -141,7 +141,6 @@ class _Examination:
         noise, fixed = self._noise, self._all.where(self._all.is_fixed)
         name = "chi-square" if len(fixed.rows) else "misfit"
         residual = noise.loss.residuals(noise.y, noise.nuisance)
-        correlations = {output: each for output, each in self._correlations.items() if self._is_own_drift(output)}
 
         def tests_of(scores: Scores) -> Iterator[Test]:
             yield from misfit.size_tests(scores, self._is_exact)
@@ -149,7 +148,7 @@ class _Examination:
                 yield from misfit.replicate_tests(scores.where(~self._is_exact[scores.rows]))
 
         tests = list(tests_of(self._all))
-        tests += misfit.unwhitened_tests(self._layout, residual, correlations)
+        tests += misfit.unwhitened_tests(self._layout, residual, self._drifts)
         failed = None
         if not size_only:
             tests += misfit.signal_tests(self._noisy, self._correlations)
@@ -179,7 +178,7 @@ class _Examination:
             tests += departure_tests(scores, self._context.loss, self._y, self._jacobian, self._noise)
         if failed := strongest(tests, TUNING.runs_level, self._excused(run_tests)):
             yield self._failure("runs", failed)
-        elif drift := self._drift():
+        elif drift := self._slow_drift():
             yield drift
         else:
             yield Outcome(name="runs", passed=True, text="The residuals show no runs of one sign that matter.")
@@ -188,29 +187,36 @@ class _Examination:
         else:
             yield Outcome(name="spread", passed=True, text="The residuals' spread is as even as the noise model says.")
 
-    def _drift(self) -> Outcome | None:
+    @cached_property
+    def _drifts(self) -> dict[str, Correlation]:
+        """The correlations that could hide a misfit: not those of rounding, the simulator, or named random effects."""
+        return {
+            output: each
+            for output, each in self._correlations.items()
+            if (each.fades or not self._remedies.is_named)
+            and not self._is_exact[self._layout.outputs[output][0]]
+            and not self._is_simulators_own(output)
+        }
+
+    def _slow_drift(self) -> Outcome | None:
         """A correlation so long that it could be hiding anything."""
-        fewest = TUNING.fewest_named_stretches if self._remedies.is_named else TUNING.fewest_stretches
-        for output, each in sorted(self._correlations.items(), key=lambda item: item[1].stretches):
-            if each.stretches < fewest and self._is_own_drift(output) and self._has_clear_runs(output):
-                found = (
-                    f"The residuals of {output} drift so slowly that they hold only about {each.stretches:.1f} "
-                    "independent stretches, too few to tell drifting noise from a wrong model."
-                )
-                return Outcome(name="runs", passed=False, text=f"{found} {self._remedies.of_drift}")
+        is_named, outputs = self._remedies.is_named, self._layout.outputs
+        for output, each in sorted(self._drifts.items(), key=lambda item: item[1].stretches):
+            if each.stretches >= (TUNING.fewest_named_stretches if is_named else TUNING.fewest_stretches):
+                break
+            if not is_named:
+                # The residuals may choose a correlation on slighter evidence than a check may fail on.
+                own = self._unwhitened.where(np.isin(self._unwhitened.rows, outputs[output]))
+                if not (clearest := strongest(list(run_tests(own)), TUNING.drift_level / len(outputs), {})):
+                    continue
+                if clearest.fault == "offsets":
+                    return self._failure("runs", clearest)
+            found = (
+                f"The residuals of {output} drift so slowly that they hold only about {each.stretches:.1f} "
+                "independent stretches, too few to tell drifting noise from a wrong model."
+            )
+            return Outcome(name="runs", passed=False, text=f"{found} {self._remedies.of_drift}")
         return None
-
-    def _is_own_drift(self, output: str) -> bool:
-        """Whether its correlation is that of the data, and not of rounding or of the simulator's noise."""
-        return not self._is_exact[self._layout.outputs[output][0]] and not self._is_simulators_own(output)
-
-    def _has_clear_runs(self, output: str) -> bool:
-        """The residuals may choose a correlation on slighter evidence than a check may fail on."""
-        if self._remedies.is_named:
-            return True
-        outputs, plain = self._layout.outputs, self._unwhitened
-        own = plain.where(np.isin(plain.rows, outputs[output]))
-        return strongest(list(run_tests(own)), TUNING.drift_level / len(outputs), {}) is not None
 
     @cached_property
     def _unwhitened(self) -> Scores:
@@ -222,8 +228,11 @@ class _Examination:
     @cached_property
     def _outliers(self) -> Outliers | None:
         if len(self._codes):
-            return Outliers(self._codes, np.inf, are_apart=True)
-        if not (found := outliers(self._noisy)):
+            return Outliers(self._codes, size=np.inf, gap=np.inf)
+        found = None
+        if self._noise.loss is not self._context.loss:
+            found = gross(self._unwhitened.where(~self._is_exact[self._unwhitened.rows]))
+        if not (found := found or outliers(self._noisy)):
             return None
         by_chance = max((np.abs(each.score).max() for each in self._surrogates), default=0)
         is_excused = np.abs(self._noisy.score).max() < TUNING.surrogate_margin * by_chance

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,9 +25,14 @@ class Layout:
         self.output = _numbered(cell.output for cell in seen.cell)
         self.series = _numbered(cell[:2] for cell in seen.cell)
         self.group = _numbered(zip(self.output.tolist(), seen.group, strict=True))
-        self.subject = _numbered(zip(self.series.tolist(), seen.group, strict=True))
-        """A series within one group."""
         self.time = np.array([cell.time for cell in seen.cell], dtype=float)
+
+    @cached_property
+    def track(self) -> Indices:
+        """A series within one group. Replicates of a cell go to a track each, in their order."""
+        replicates = Sequences.of(_numbered(zip(self.seen.index.tolist(), self.seen.group, strict=True)))
+        number = replicates.rank[replicates.order.argsort()]
+        return _numbered(zip(self.series.tolist(), self.seen.group, number.tolist(), strict=True))
 
     def output_name(self, row: int) -> str:
         return self.seen.cell[row].output

@@ -69,8 +69,6 @@ def size_tests(scores: Scores, is_exact: Mask) -> Iterator[Test]:
 
 def unwhitened_tests(layout: Layout, residual: Array, correlations: Mapping[str, Correlation]) -> Iterator[Test]:
     """Correlated residuals (n,) against their stated sds. Whitening would hide a smooth misfit of any size."""
-    # A shift that a group shares comes on top of the stated sd, where drifting noise is part of it.
-    correlations = {name: each for name, each in correlations.items() if np.isfinite(each.stretches)}
     scaled = np.where(layout.seen.censored == 0, residual / layout.seen.sd, np.nan)
     for name, correlation in correlations.items():
         rows = layout.outputs[name]

@@ -28,8 +28,12 @@ class Outliers:
     """The furthest first."""
     size: float
     """The furthest one's distance from a fit to the others, in their sds."""
-    are_apart: bool
-    """Whether a gap parts them from the other residuals, which a heavy tail or a growing spread would fill."""
+    gap: float
+    """The nearest one's distance, over the largest of the others. A heavy tail or a growing spread leaves no gap."""
+
+    @property
+    def are_apart(self) -> bool:
+        return self.gap > TUNING.apart
 
 
 def coded(layout: Layout, level: Array) -> Indices:
@@ -56,11 +60,30 @@ def outliers(scores: Scores) -> Outliers | None:
     scopes = list(scores.scopes())
     total = sum(scope.weight for scope in scopes)
     found = [each for scope in scopes if (each := _search(scope, TUNING.outlier_level * scope.weight / total))]
+    return _together(found)
+
+
+def _together(found: list[Outliers]) -> Outliers | None:
     if not found:
         return None
     found.sort(key=lambda each: -each.size)
     rows = np.array(list(dict.fromkeys(row for each in found for row in each.rows.tolist())))
-    return Outliers(rows, found[0].size, found[0].are_apart)
+    return Outliers(rows, found[0].size, found[0].gap)
+
+
+def gross(scores: Scores) -> Outliers | None:
+    """Outliers under plain noise that no noise model should be allowed to explain, though a flexible one can.
+
+    A wide gap parts them from the other residuals, and the fit misses them by much of the other data's range.
+    """
+    value, found = scores.layout.seen.value, []
+    for scope in scores.scopes():
+        is_one_output = not np.ptp(scores.layout.output[scope.rows])
+        if is_one_output and (own := _search(scope, TUNING.outlier_level)) and own.gap > TUNING.gross_gap:
+            is_out = np.isin(scope.rows, own.rows)
+            if np.abs(value[scope.rows] - scope.level)[is_out].min() > np.ptp(value[scope.rows[~is_out]]) / 2:
+                found.append(own)
+    return _together(found)
 
 
 class _Refit:
@@ -104,9 +127,9 @@ def _search(scores: Scores, level: float) -> Outliers | None:
     for candidate in (kept, np.arange(count) != furthest.argmax()):
         if not candidate.all() and _chance(whole, refit := _Refit(scores, candidate), candidate) < level:
             out = np.flatnonzero(~candidate)
-            are_apart = refit.distance[out].min() > TUNING.apart * refit.distance[candidate].max()
+            gap = refit.distance[out].min() / refit.distance[candidate].max()
             order = out[np.argsort(-refit.distance[out])]
-            return Outliers(scores.rows[order], float(refit.distance.max()), bool(are_apart))
+            return Outliers(scores.rows[order], float(refit.distance.max()), float(gap))
     return None
 
 

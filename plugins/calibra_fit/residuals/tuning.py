@@ -58,6 +58,8 @@ class ResidualTuning:
     """A fit misses a signal if it explains less than that share of data of which this share is smooth."""
     apart: float = 2.0
     """Outliers stand apart if the least of them is this many times the largest other residual."""
+    gross_gap: float = 6.0
+    """Student's t with 3 degrees of freedom leaves such a gap in 0.5% of data sets."""
 
     draws_in_all: int = 2_000_000
     fewest_draws: int = 64
