@@ -1,9 +1,10 @@
-"""Rank-normalised split R-hat and bulk effective sample size (Vehtari et al., 2021), of draws (chain, draw, D).
+"""Rank-normalised split R-hat and effective sample sizes (Vehtari et al., 2021), of draws (chain, draw, D).
 
 ArviZ gives the same figures, but takes longer to import than a small posterior takes to find.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from calibra.core.values import Array
 
 LEAST_ESS = 1000
 """It gives a mean to 0.03 sds, and the ends of a 95% interval to about 0.08."""
+LEAST_TAIL_ESS = 500
+"""It gives the mass beyond the end of a 95% interval to 0.7%. Chains that stick in a tail fall short of it."""
 MOST_R_HAT = 1.01
 """As Vehtari et al. advise."""
 _MOST_KEPT = 2000
@@ -47,12 +50,17 @@ def _effective_size(chains: Array) -> float:
     return float(chains.size / np.maximum(2 * pairs.sum() - 1, 1 / np.log10(chains.size)))
 
 
-def diagnose(draws: Array) -> tuple[Array, Array]:
-    """(D,) effective sample sizes and (D,) R-hats; NaN where no chain moved."""
+def _split(draws: Array) -> Array:
+    """(D, 2 chain, draw / 2) the halves of each chain."""
     half = draws.shape[1] // 2
+    return np.moveaxis(np.concatenate([draws[:, :half], draws[:, -half:]]), 2, 0)
+
+
+def diagnose(draws: Array) -> tuple[Array, Array]:
+    """(D,) bulk effective sample sizes and (D,) R-hats; NaN where no chain moved."""
     sizes, ratios = [], []
     with np.errstate(all="ignore"):
-        for chains in np.moveaxis(np.concatenate([draws[:, :half], draws[:, -half:]]), 2, 0):
+        for chains in _split(draws):
             bulk = _normal_scores(chains)
             tails = _normal_scores(np.abs(chains - np.median(chains)))
             sizes.append(_effective_size(bulk) if np.ptp(chains) else np.nan)
@@ -81,9 +89,19 @@ class Chains:
         thinned = z[:, :: z.shape[1] // _MOST_KEPT + 1]
         return cls(thinned, *diagnose(thinned), evaluations)
 
+    @cached_property
+    def tail_ess(self) -> Array:
+        """(D,) the smaller effective sample size of the 5% and the 95% quantile."""
+        sizes = []
+        with np.errstate(all="ignore"):
+            for chains in _split(self.z):
+                low, high = np.quantile(chains, [0.05, 0.95])
+                sizes.append(min(_effective_size(1.0 * (chains <= low)), _effective_size(1.0 * (chains >= high))))
+        return np.array(sizes)
+
     @property
     def converged(self) -> bool:
-        return converged(self.ess, self.r_hat)
+        return converged(self.ess, self.r_hat) and bool((self.tail_ess >= LEAST_TAIL_ESS).all())
 
     def pick(self, count: int, rng: np.random.Generator) -> Array:
         flat = self.z.reshape(-1, self.z.shape[2])

@@ -46,4 +46,5 @@ def convergence_fault(chains: Chains) -> str | None:
         return None
     if np.isnan(chains.ess).any():
         return "the chains did not move"
-    return f"the chains have not converged (least ESS {chains.ess.min():,.0f}, worst R-hat {chains.r_hat.max():.3f})"
+    sizes = f"least ESS {chains.ess.min():,.0f}, in a tail {chains.tail_ess.min():,.0f}"
+    return f"the chains have not converged ({sizes}, worst R-hat {chains.r_hat.max():.3f})"
