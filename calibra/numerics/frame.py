@@ -4,10 +4,11 @@
 |---|---|---|
 | z | (k, D) | points of the unit cube, whose first d columns are a space's parameters |
 | w | (k, D) | the same with some parameters on their other scale: log for linear, and linear for log |
-| v | (k, D) | w, sheared within the cell of each whole value |
+| v | (k, D) | w, sheared within the cell of each whole value, and less its curves |
 
 A fixed product or ratio is a curve on linear scales, and a line on log scales. A fixed sum is the reverse.
 Along an integer a ridge is a staircase, whose treads the shear tilts until they join.
+Any bend that is left is taken out by a spline in one parameter, as in an additive coupling layer.
 """
 
 from dataclasses import dataclass, replace
@@ -17,11 +18,14 @@ import numpy as np
 
 from calibra.core.space import Space
 from calibra.core.values import Array, Mask
+from calibra.numerics.curve import Curve
 
 _LEAST_SHARE = 1e-6
 """Of the upper bound. A scale that starts lower, as at 0, is logarithmic only from here."""
 _LEAST_GAIN = 0.1
 """In log density, for each parameter that changes its scale. A ridge must be a tenth thinner, which chance is not."""
+_MOST_CURVES = 3
+"""Each follows the bends along one parameter. Few ridges bend along more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,9 @@ class Frame:
     """(d,) the parameters that are on their other scale."""
     shear: Array | None = None
     """(d, D) how the continuous columns change along the ridge, for a unit of each integer's w."""
+    curves: tuple[Curve, ...] = ()
+    relaxed: bool = False
+    """Whether integers take any real value, so that there is no staircase."""
 
     @cached_property
     def _spans(self) -> Array:
@@ -57,63 +64,77 @@ class Frame:
             bent[..., j] += z[..., j] - within
         return bent, slopes
 
-    def rescale(self, z: Array) -> tuple[Array, Array]:
-        """w, and each column's slope dw/dz."""
-        return self._bend(z, ~self.space.log)
+    def rescale(self, z: Array) -> Array:
+        """w, of any shape (..., D) or (..., d)."""
+        return z if self.rescaled is None else self._bend(z, ~self.space.log)[0]
 
-    def _unscale(self, w: Array) -> Array:
+    def slopes(self, z: Array) -> Array:
+        """Each column's dw/dz."""
+        return self._bend(z, ~self.space.log)[1]
+
+    def unscale(self, w: Array) -> Array:
+        """The inverse of `rescale`."""
         return self._bend(w, self.space.log)[0]
 
     def _past_whole(self, z: Array, w: Array) -> Array:
         """(k, d) how far each integer's w lies from that of its whole value."""
         d = len(self.space)
-        return np.asarray((w[:, :d] - self.rescale(self.space.snap(z[:, :d]))[0]) * self.space.integer)
+        return np.asarray((w[:, :d] - self.rescale(self.space.snap(z[:, :d]))) * self.space.integer)
 
     def forward(self, z: Array) -> tuple[Array, Array]:
         """v, and (k,) the log of the map's Jacobian."""
-        w, slopes = self.rescale(z)
+        w, slopes = self._bend(z, ~self.space.log)
         v = w if self.shear is None else w + self._past_whole(z, w) @ self.shear
+        for curve in self.curves:
+            v = v - curve.at(v)
         return v, np.log(slopes).sum(1)
 
     def back(self, v: Array) -> Array:
         """z."""
+        for curve in reversed(self.curves):
+            v = v + curve.at(v)
         if self.shear is not None:  # It leaves the integers' own columns as they are.
-            v = v - self._past_whole(self._unscale(v), v) @ self.shear
-        return self._unscale(v)
+            v = v - self._past_whole(self.unscale(v), v) @ self.shear
+        return self.unscale(v)
 
-    def fitted(self, z: Array, *, relaxed: bool = False) -> "Frame":
-        """The frame in which these draws lie straightest. Their integers may be `relaxed` to any real value."""
-        space, d = self.space, len(self.space)
-        if not relaxed:
-            z = np.c_[space.snap(z[:, :d]), z[:, d:]]
-        varies = np.ptp(z, axis=0) > 0
-        frame = Frame(space, self._best_scales(z[:, :d], varies[:d]))
-        integers = np.flatnonzero(space.integer & varies[:d])
+    def fitted(self, z: Array) -> "Frame":
+        """The frame in which these draws lie straightest."""
+        d = len(self.space)
+        snapped = z if self.relaxed else np.c_[self.space.snap(z[:, :d]), z[:, d:]]
+        frame = Frame(self.space, self._best_scales(snapped[:, :d]), relaxed=self.relaxed)
+        if not self.relaxed:
+            frame = frame.sheared(snapped)
+        while len(frame.curves) < _MOST_CURVES and (curve := Curve.best(frame.forward(z)[0])):
+            frame = replace(frame, curves=(*frame.curves, curve))
+        return frame
+
+    def sheared(self, z: Array) -> "Frame":
+        """On these scales, with the shear that a regression of the points on their integers gives."""
+        d = len(self.space)
+        integers = np.flatnonzero(self.space.integer & (np.ptp(z[:, :d], axis=0) > 0))
         if not len(integers):
-            return frame
-        w = frame.rescale(z)[0]
-        w -= w.mean(0)
+            return self
+        w = self.rescale(z)
+        w = w - w.mean(0)
         shear = np.zeros((d, z.shape[1]))
         shear[integers] = np.linalg.lstsq(w[:, integers], w)[0]
-        shear[:, np.flatnonzero(space.integer)] = 0
-        return replace(frame, shear=shear)
+        shear[:, np.flatnonzero(self.space.integer)] = 0
+        return replace(self, shear=shear)
 
-    def _best_scales(self, x: Array, varies: Mask) -> Mask | None:
+    def _best_scales(self, x: Array) -> Mask | None:
         """Which to rescale: from none, all logs or all linear, and then one change at a time while that gains."""
-        d, allowed = x.shape[1], varies & (self._spans > 0)
+        d, varies = x.shape[1], np.ptp(x, axis=0) > 0
+        allowed = varies & (self._spans > 0)
         if varies.sum() < 2 or not allowed.any():
             return None
-        w, slopes = Frame(self.space, allowed).rescale(x)
-        both = np.c_[x, w][:, np.tile(varies, 2)]
+        both = np.c_[x, Frame(self.space, allowed).rescale(x)][:, np.tile(varies, 2)]
         correlations = np.corrcoef(both.T) + 1e-12 * np.eye(both.shape[1])
-        # How much better a normal density fits each parameter alone on its other scale.
-        alone = np.log(slopes[:, varies]).mean(0) - np.log(w[:, varies].std(0) / x[:, varies].std(0))
 
         def scores(choices: Mask) -> Array:
-            """The gain from a thinner ridge, less any loss in the margins. A margin's own gain straightens nothing."""
-            rows = np.arange(len(alone)) + len(alone) * choices[:, varies]
+            """The total correlation under each choice of scales, which grows as the ridge thins."""
+            rows = np.arange(varies.sum()) + varies.sum() * choices[:, varies]
             volumes = np.linalg.slogdet(correlations[rows[:, :, None], rows[:, None]])[1] / 2
-            return np.asarray(np.minimum(choices[:, varies] @ alone, 0) - volumes - _LEAST_GAIN * choices.sum(1))
+            return np.asarray(-volumes - _LEAST_GAIN * choices.sum(1))
 
         choices = np.array([np.zeros(d, dtype=bool), ~self.space.log, self.space.log]) & allowed
         best = choices[scores(choices).argmax()]
@@ -126,4 +147,4 @@ class Frame:
 
     @property
     def is_plain(self) -> bool:
-        return self.rescaled is None and self.shear is None
+        return self.rescaled is None and self.shear is None and not self.curves

@@ -115,6 +115,11 @@ class Mixture:
         wide = cls.single(z.mean(0), 2 * np.atleast_2d(np.cov(z.T)))
         return cls.union([mixture, wide], np.array([1 - _TUNING.wide_weight, _TUNING.wide_weight]))
 
+    @property
+    def is_curved(self) -> bool:
+        """Whether it follows a ridge that bends in the cube."""
+        return any(frame.curves or frame.rescaled is not None for frame in self.frames)
+
     @cached_property
     def _whitening(self) -> Array:
         return np.asarray(np.linalg.inv(self.roots).swapaxes(1, 2), dtype=float)

@@ -1,13 +1,14 @@
 """Where one mode's next runs go, and whether its emulator is ready to be checked."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from calibra import Array
-from calibra.numerics import Particles, in_blocks, new_rows
+from calibra.numerics import SAME_POINT, Particles, gaps, in_blocks, new_rows
 from calibra_posterior.mode_model import ModeModel
-from calibra_posterior.modes import Mode, rounding
+from calibra_posterior.modes import Mode, extent
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class _DesignTuning:
     """Runs at each point while repeats are missing, which then are two thirds of them."""
     density_power: float = 0.3
     """Runs go by the emulator's variance times this power of the density, which is low to favour the tails."""
+    outgrown: float = 1.5
+    """In reaches: half way to where the emulator is cut off. A tenth of the draws beyond it show a larger mode."""
+    most_beyond: float = 0.03
+    """Of the tempered draws, past the last run along a ridge. The emulator's error there can cut off a whole tail."""
     boundary_weight: float = 5.0
     most_on_boundaries: float = 0.6
     """Doubtful boundaries get `boundary_weight` times their share of the draws, up to this share of a round."""
@@ -42,20 +47,33 @@ class ModeDesign:
     model: ModeModel
     particles: Particles
     tempered: Particles
+    relaxed: Particles | None = None
+    """The tempered draws again, had the integers been free to take any real value."""
 
     @property
+    def _extent(self) -> Array:
+        """(k, d) the draws that show how far the mode reaches."""
+        target = self.model.target
+        if self.relaxed is None:
+            return self.tempered.z[:, : target.d]
+        return np.vstack([target.snap(self.tempered.z), self.relaxed.z[:, : target.d]])
+
+    @cached_property
     def mode(self) -> Mode:
         """The mode as these draws show it."""
         target = self.model.target
-        x = self.tempered.z[:, : target.d]
         return Mode(
-            centre=x.mean(0),
-            covariance=np.atleast_2d(np.cov(x.T)) + rounding(target.space),
+            *extent(target.space, self._extent),
             u=np.median(self.particles.z[:, target.d :], axis=0),
-            proposal=self.tempered.mixture,
+            proposal=self.tempered.tails or self.tempered.mixture,
             log_mass=self.particles.log_mass,
             hyperparameters=self.model.fitted.hyperparameters,
         )
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether the draws spread so far beyond the emulator's mode that its limits may have stopped them."""
+        return bool(np.quantile(self.model.mode.distance(self._extent), 0.9) > _TUNING.outgrown * self.model.mode.reach)
 
     @property
     def is_noisy(self) -> bool:
@@ -114,13 +132,23 @@ class ModeDesign:
         central = model.runs.count[model.shortfall < _TUNING.central_window * (d + 1)].sum()
         return max(int(wanted - central), for_noise)
 
+    @cached_property
+    def _unexplored_ends(self) -> Array:
+        """(k, d) a draw near each end of a ridge, or of an integer's values, that lies well beyond the runs."""
+        x, runs, frame = self.model.target.snap(self.tempered.z), self.model.runs.x, self.mode.frame
+        axes = frame.space.integer if frame.rescaled is None else frame.space.integer | frame.rescaled
+        along, covered = np.c_[x[:, axes], -x[:, axes]], np.c_[runs[:, axes], -runs[:, axes]].max(0)
+        unexplored = (along > covered + SAME_POINT).mean(0) > _TUNING.most_beyond
+        ends = np.argsort(-along[:, unexplored], axis=0)[int(_TUNING.most_beyond / 3 * len(x))]
+        return np.asarray(x[np.unique(ends)])
+
     def is_ready(self, tolerance: float) -> bool:
         if self.missing_runs() or not self.model.encloses(self.model.target.snap(self.particles.z)):
             return False
-        return self.is_noisy or self.forecast() < tolerance
+        return self.is_noisy or (not len(self._unexplored_ends) and self.forecast() < tolerance)
 
     def next_points(self, count: int, rng: np.random.Generator) -> Array:
-        """Up to `count` points: along doubtful boundaries, then greedily where the emulator is least sure."""
+        """Up to `count` points: at unexplored ends, along doubtful boundaries, and where the emulator is unsure."""
         model = self.model
         x = model.target.snap(np.vstack([self.tempered.z, self.particles.z[::2]]))
         if self.is_noisy:
@@ -135,6 +163,8 @@ class ModeDesign:
         share = min(_TUNING.boundary_weight * len(doubtful) / len(x), _TUNING.most_on_boundaries)
         order = np.argsort(model.margin(x[doubtful]) / worth[doubtful])
         chosen: list[int] = doubtful[order][: round(share * count)].tolist()
+        ends = np.flatnonzero(gaps(x, self._unexplored_ends) <= SAME_POINT).tolist()
+        chosen = list(dict.fromkeys(ends + chosen))[:count]
         fitted, latest = model.fitted, list(chosen)
         for _ in range(min(count, len(x)) - len(chosen)):
             if latest:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, Chains, Density, SamplerContext, StageContext, State
-from calibra.numerics import SAME_POINT, Particles, gaps, log_sum, nearest_rows, new_rows, row_blocks
+from calibra.numerics import SAME_POINT, Mixture, Particles, gaps, log_sum, nearest_rows, new_rows, row_blocks
 from calibra_posterior.check import TAIL_SHARE, EmulatorCheck, check, check_size, tolerance
 from calibra_posterior.design import ModeDesign
 from calibra_posterior.estimate import PREDICTIONS, PosteriorEstimate, convergence_fault
@@ -150,18 +150,26 @@ class SequentialDesign:
         posterior = EmulatedPosterior(self._target, models)
         designs = []
         for j, model in enumerate(models):
-            sampler = ParticleSampler(partial(posterior.log_density, only=j), SamplerContext(rng))
             with suppress(NoDensityError):
-                designs.append(ModeDesign(model, *sampler.with_tails(model.mode.proposal, self._known.tail_power)))
+                designs.append(self._sample_mode(model, partial(posterior.log_density, only=j), rng))
         heaviest = max((each.particles.log_mass for each in designs), default=0)
         return [each for each in designs if each.particles.log_mass > heaviest - _TUNING.slight_mass]
 
+    def _sample_mode(self, model: ModeModel, density: "partial[Array]", rng: np.random.Generator) -> ModeDesign:
+        base, relaxed, power = model.mode.proposal, None, self._known.tail_power
+        space = self._target.space
+        if space.integer.any() and not space.integer.all():
+            # Each whole value may be a narrow mode, but with real values in their place one ridge joins them all.
+            relaxed = ParticleSampler(partial(density, relaxed=True), SamplerContext(rng)).anneal_relaxed(base, power)
+            base = Mixture.union([base, relaxed.mixture], np.ones(2))
+        return ModeDesign(model, *ParticleSampler(density, SamplerContext(rng)).with_tails(base, power), relaxed)
+
     def _update_modes(self, designs: list[ModeDesign], turn: int, reserve: int) -> bool:
-        """Move the modes to where the draws show them, and say whether any were joined or added."""
+        """Move the modes to where the draws show them, and say whether any were joined or added, or grew much."""
         self._modes = distinct([each.mode for each in designs], _TUNING.slight_mass, join=True)
         stray = self._stray_mode(designs[0].model)
         if stray is None:
-            return len(self._modes) != len(designs)
+            return len(self._modes) != len(designs) or any(each.has_grown for each in designs)
         self._modes.append(stray)
         self._run(f"first design {turn}", [self._first_design(stray, f"stray {turn}")], reserve)
         return True

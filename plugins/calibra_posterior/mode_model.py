@@ -12,6 +12,7 @@ from calibra_posterior.components import PrincipalComponents
 from calibra_posterior.hierarchical import HierarchicalModel
 from calibra_posterior.modes import Mode
 from calibra_posterior.polynomial import Polynomial
+from calibra_posterior.rescaled import RescaledEmulator
 from calibra_posterior.target import TargetDensity
 
 
@@ -22,7 +23,10 @@ class _ModeModelTuning:
     window: float = 10.0
     """Runs that fall farther short of the best would cost the emulator its accuracy where it matters."""
     expected_window: float = 5.0
-    """A bad run where the emulator expects to be this near the best shows an edge that it cannot learn."""
+    """A bad run where the emulator expects to be this near the best is a surprise."""
+    edge_factor: float = 2.0
+    harmless_error: float = 0.5
+    """Surprises that raise its error by that factor, and above so many of the data's sds, lie beyond an edge."""
     fewest_runs: int = 3
     """For each term of a plane, however badly they fit."""
     most_points: int = 800
@@ -82,7 +86,7 @@ class ModeModel:
     """Those that it learns from."""
     shortfall: Array
     """(g,) by how much each of their log densities falls short of the best."""
-    fitted: LocalEmulator
+    fitted: FittedEmulator
     whole_noise: NoiseCovariance | None
     bad_runs: Array
     """Points at which runs failed, or fitted badly, although the emulator expects a good fit."""
@@ -108,26 +112,50 @@ class ModeModel:
         rows = np.lexsort([distance, ~good])[: max(good.sum(), _TUNING.fewest_runs * terms)]
         if len(rows) > _TUNING.most_points:
             rows = rows[farthest_rows(mode.whiten(runs.x[rows]), runs.x[:0], _TUNING.most_points)]
-        rows = np.sort(rows)
-        kept, shortfall = runs.among(rows), best - density[rows]
+        plausible = best - _TUNING.expected_window * terms
+        model = cls._of(target, emulator, mode, runs.among(rows), best - density[np.sort(rows)], noise)
+        poor = np.setdiff1d(np.flatnonzero(~good), rows)
+        surprises = poor[model._expects_above(runs.x[poor], plausible)]
+        # Off a thin ridge, a slight error of extrapolation makes a bad run, which is just what the emulator lacks.
+        if len(lessons := surprises[np.isfinite(density[surprises])]):
+            more = np.union1d(rows, lessons)
+            wiser = cls._of(target, emulator, mode, runs.among(more), best - density[more], noise)
+            if wiser._error() < max(_TUNING.edge_factor * model._error(), _TUNING.harmless_error):
+                model, poor = wiser, np.setdiff1d(poor, lessons)
+        bad = np.vstack([runs.x[poor], failed])
+        return replace(model, bad_runs=bad[model._expects_above(bad, plausible)])
+
+    @classmethod
+    def _of(
+        cls,
+        target: TargetDensity,
+        emulator: Emulator,
+        mode: Mode,
+        kept: Replicates,
+        shortfall: Array,
+        noise: NoiseCovariance | None,
+    ) -> "ModeModel":
         x, y = (kept.x, kept.mean) if len(kept.y) > _TUNING.most_single_runs else (kept.x[kept.member], kept.y)
         learner = PrincipalComponents(emulator) if y.shape[1] >= _TUNING.many_values else emulator
         fitting = FitContext(noisy=noise is not None, quick=True, start=mode.hyperparameters, trend="linear")
         precision = np.sqrt(target.precisions(kept.mean[shortfall.argmin()], mode.u, noise))
-        fitted = LocalEmulator(learner, x, y, fitting, centre=mode.centre, metric=1 / mode.scale, precision=precision)
-        model = cls(target, mode, kept, shortfall, fitted, noise, failed[:0])
+        w, centre = mode.frame.rescale(x), mode.rescaled_centre
+        local = LocalEmulator(learner, w, y, fitting, centre=centre, metric=1 / mode.scale, precision=precision)
+        return cls(target, mode, kept, shortfall, RescaledEmulator(local, mode.frame, x), noise, x[:0])
 
-        poor = np.delete(runs.x, np.union1d(rows, np.flatnonzero(good)), axis=0)
-        surprises = model._expected_above(np.vstack([poor, failed]), best - _TUNING.expected_window * terms)
-        return replace(model, bad_runs=surprises)
+    def _error(self) -> float:
+        """The cross-validated error at the good runs, in the data's sds."""
+        fitted, good = self.fitted, self.shortfall < _TUNING.window * (self.target.d + 1)
+        own = gaps(fitted.x, self.runs.x[good]) == 0
+        return float(np.sqrt(np.mean((fitted.y - fitted.cross_validate().mean)[own] ** 2 @ self.precisions)))
 
-    def _expected_above(self, x: Array, log_density: float) -> Array:
-        """Those of x, near the mode, at which the emulator expects a higher log density."""
-        x = x[self.mode.distance(x) < _TUNING.farthest * self.mode.reach]
-        if not len(x):
-            return x
-        z = np.hstack([x, np.tile(self.mode.u, (len(x), 1))])
-        return np.asarray(x[self.target.log_density(z, self.mean(x), self.root(x)) > log_density])
+    def _expects_above(self, x: Array, log_density: float) -> Mask:
+        """(k,) whether x is near the mode, and the emulator expects a higher log density there."""
+        expects = self.mode.distance(x) < _TUNING.farthest * self.mode.reach
+        if len(x := x[expects]):
+            z = np.hstack([x, np.tile(self.mode.u, (len(x), 1))])
+            expects[expects] = self.target.log_density(z, self.mean(x), self.root(x)) > log_density
+        return expects
 
     def mean(self, x: Array) -> Array:
         return (self.hierarchical or self.fitted).mean(x)
@@ -246,9 +274,11 @@ class EmulatedPosterior:
             return np.zeros(len(x), dtype=np.intp)
         return np.asarray(np.argmin([model.mode.distance(x) for model in self.models], axis=0))
 
-    def log_density(self, z: Array, rng: np.random.Generator, only: int | None = None) -> Array:
-        """(k,), of all the modes or `only` of one."""
-        x = self.target.snap(z)
+    def log_density(
+        self, z: Array, rng: np.random.Generator, only: int | None = None, *, relaxed: bool = False
+    ) -> Array:
+        """(k,), of all the modes or `only` of one. If `relaxed`, integers take any real value."""
+        x = z[:, : self.target.d] if relaxed else self.target.snap(z)
         owner = self.owner(x)
         found = np.full(len(z), -np.inf)
         for j, model in enumerate(self.models):

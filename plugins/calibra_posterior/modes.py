@@ -43,8 +43,9 @@ _UNIFORM_PRECISION = 12.0
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """The centre (d,) and covariance of its x, typical likelihood parameters u (p,), and a proposal for z."""
+    """The centre (d,) of its x, their covariance on the frame's scales, typical u (p,), and a proposal for z."""
 
+    frame: Frame
     centre: Array
     covariance: Array
     u: Array
@@ -56,8 +57,8 @@ class Mode:
     def of_draws(cls, target: TargetDensity, z: Array) -> "Mode":
         """The mode of these posterior draws (k, d + p), without its mass."""
         x, u = z[:, : target.d], z[:, target.d :]
-        covariance = _TUNING.widening * np.atleast_2d(np.cov(x.T)) + rounding(target.space)
-        return cls(x.mean(0), covariance, np.median(u, axis=0), Mixture.single(z.mean(0), np.diag(z.var(0))), 0.0)
+        frame, centre, covariance = extent(target.space, x, _TUNING.widening)
+        return cls(frame, centre, covariance, np.median(u, axis=0), Mixture.single(z.mean(0), np.diag(z.var(0))), 0.0)
 
     @cached_property
     def scale(self) -> Array:
@@ -74,8 +75,12 @@ class Mode:
         """The distance, in sds, beyond which a run says nothing."""
         return _TUNING.reach + math.sqrt(len(self.centre))
 
+    @cached_property
+    def rescaled_centre(self) -> Array:
+        return self.frame.rescale(self.centre)
+
     def whiten(self, x: Array) -> Array:
-        return (x - self.centre) @ self._whitening
+        return (self.frame.rescale(x) - self.rescaled_centre) @ self._whitening
 
     def distance(self, x: Array) -> Array:
         """The Mahalanobis distance from the centre."""
@@ -85,15 +90,26 @@ class Mode:
         return bool(min(self.distance(other.centre), other.distance(self.centre)) < _TUNING.touching)
 
     def joined(self, other: "Mode") -> "Mode":
-        apart = (other.centre - self.centre) / 2
-        covariance = (self.covariance + other.covariance) / 2 + np.outer(apart, apart)
+        frame = self.frame
+        apart = (frame.rescale(other.centre) - self.rescaled_centre) / 2
+        stretch = frame.slopes(other.centre) / other.frame.slopes(other.centre)
+        covariance = (self.covariance + other.covariance * np.outer(stretch, stretch)) / 2 + np.outer(apart, apart)
         proposal = Mixture.union([self.proposal, other.proposal], np.ones(2))
-        return Mode(self.centre + apart, covariance, self.u, proposal, max(self.log_mass, other.log_mass))
+        centre = frame.unscale(self.rescaled_centre + apart)
+        return Mode(frame, centre, covariance, self.u, proposal, max(self.log_mass, other.log_mass))
 
 
 def rounding(space: Space) -> Array:
     """(d, d) a variance for each integer, so that its neighbouring values stay within reach."""
     return np.diag(space.integer * (0.5 / (space.high - space.low + 1)) ** 2)
+
+
+def extent(space: Space, x: Array, widening: float = 1.0) -> tuple[Frame, Array, Array]:
+    """The frame in which draws (k, d) lie straightest, their centre, and their covariance on its scales."""
+    frame = Frame(space, relaxed=True).fitted(x)
+    w = frame.rescale(x)
+    centre = frame.unscale(w.mean(0))
+    return frame, centre, widening * np.atleast_2d(np.cov(w.T)) + rounding(space) * frame.slopes(centre) ** 2
 
 
 def distinct(modes: list[Mode], margin: float, *, join: bool) -> list[Mode]:
@@ -177,6 +193,7 @@ def laplace(target: TargetDensity, emulator: Emulator, runs: Replicates, point: 
     covariance = _inverse(matrix) + rounding(target.space)
     whole = np.diag(np.append(np.zeros(d), u_sds**2))
     whole[:d, :d] = covariance
-    proposal = _proposal(np.append(x, u), whole).in_frame(Frame(target.space))
+    frame = Frame(target.space)
+    proposal = _proposal(np.append(x, u), whole).in_frame(frame)
     log_volume = float(np.log(np.diag(proposal.roots[0])).sum())
-    return Mode(x, _TUNING.widening * covariance, u, proposal, height + log_volume)
+    return Mode(frame, x, _TUNING.widening * covariance, u, proposal, height + log_volume)

@@ -9,6 +9,7 @@ import numpy as np
 from calibra import Array, BudgetError, Chains, Indices, LogDensity, SamplerContext, State
 from calibra.numerics import LEAST_ESS, Mixture, Particles, log_sum
 from calibra_posterior.kernel import TransitionKernel, walk
+from calibra_posterior.ridge import trace_ridge
 
 
 @dataclass(frozen=True)
@@ -156,10 +157,26 @@ class ParticleSampler:
                 break
         return self._settle(kernel, trace["z"], values, log_mass)
 
+    def _to_the_ends(self, particles: Particles, power: float) -> Particles:
+        """Particles do not get far round a bend. Trace their ridge, and anneal again from all of it."""
+        if not particles.mixture.is_curved:
+            return particles
+        whole = trace_ridge(self._evaluate, particles, self._rng)
+        again = self.anneal(whole, power)
+        return replace(again, tails=Mixture.union([again.mixture, whole], np.ones(2)))
+
+    def anneal_relaxed(self, base: Mixture, power: float) -> Particles:
+        """Particles of a density whose integers take any real value, and a mixture for when they are whole."""
+        unsheared = replace(base, frames=tuple(replace(each, shear=None, relaxed=True) for each in base.frames))
+        particles = self._to_the_ends(self.anneal(unsheared, power), power)
+        frame = replace(particles.mixture.frames[0], relaxed=False).sheared(particles.z)
+        return replace(particles, mixture=particles.mixture.in_frame(frame))
+
     def with_tails(self, base: Mixture, power: float) -> tuple[Particles, Particles]:
         """Particles of the density, and of the density tempered to a power below 1."""
-        tempered = self.anneal(base, power)
-        return replace(self.anneal(tempered.mixture), tails=tempered.mixture), tempered
+        tempered = self._to_the_ends(self.anneal(base, power), power)
+        tails = tempered.tails or tempered.mixture
+        return replace(self.anneal(tails), tails=tails), tempered
 
     def _rejuvenate(self, kernel: TransitionKernel, z: Array, values: Array) -> tuple[TransitionKernel, State]:
         """Move resampled particles apart. Gives the kernel with its step tuned, and the last trace."""

@@ -211,6 +211,49 @@ RIDGES = {
     "four ratios": _ratios(0.01, **dict.fromkeys("abcd", _WIDE)),
     "four ratios, log scales": _ratios(0.01, **dict.fromkeys("abcd", _LOG)),
     "four ratios, mixed scales": _ratios(0.01, a=_WIDE, b=_LOG, c=_LOG, d=_LOG),
+    "saturation": Ridge(
+        lambda v: [v[0] / (v[1] + 2)], {"V": _TENS, "K": _LOG}, [1], 0.005, solve=lambda y, r: (y * (r + 2), r[0] + 2)
+    ),
+    "survival": Ridge(
+        lambda v: [v[0] * np.exp(-v[1])],
+        {"a": _WIDE, "k": box(0.1, 6)},
+        [1],
+        0.01,
+        solve=lambda y, r: (y * np.exp(r), np.exp(r[0])),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Twisted(Toy):
+    """Each output is one parameter plus a function of those before it, times a constant: exact draws are easy."""
+
+    def reference(self, count=100_000):
+        space = self.study().space
+        y = np.random.default_rng(0).normal(np.c_[self.data], self.sd, (len(space), count))
+        values = np.zeros_like(y)
+        for j, unit in enumerate(np.eye(len(space))):
+            level = self.model(values)[j]
+            values[j] = (y[j] - level) / (self.model(values + unit[:, None])[j] - level)
+        return values.T[((space.low <= values.T) & (space.high >= values.T)).all(1)]
+
+
+def _twisted(thinness, *bends):
+    """The first parameter is standard normal, and each other is a function of it to within 1 / thinness."""
+    parameters = {"a": box(-4, 4)} | {f"b{j}": box(-5, 12) for j in range(len(bends))}
+    return Twisted(
+        lambda v: [v[0] / thinness, *(each - bend(v[0]) for each, bend in zip(v[1:], bends, strict=True))],
+        parameters,
+        [0] * len(parameters),
+        1 / thinness,
+    )
+
+
+RIDGES |= {
+    "parabola": _twisted(10, np.square),
+    "thin parabola": _twisted(100, np.square),
+    "exponential": _twisted(30, np.exp),
+    "three bends": _twisted(20, np.square, np.sin, lambda a: np.logaddexp(0, 3 * a)),
 }
 
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+from benchmarks.posterior_cases import RIDGES, tail_errors
 from hypothesis import given, settings, strategies as st
 from scipy import stats
 
 import calibra
 from calibra import SamplerContext
-from calibra.numerics import Noise
+from calibra.numerics import Chains, Frame, Noise
 from calibra.numerics.chains import converged, diagnose
 from calibra.numerics.mixture import Mixture, separate
 from calibra_likelihoods import Gaussian, Poisson
@@ -42,6 +43,16 @@ def test_diagnostics_agree_with_arviz(memory):
     ess, r_hat = diagnose(np.exp(draws)[..., None])
     assert ess[0] == pytest.approx(float(arviz.ess(np.exp(draws))), rel=0.03)
     assert r_hat[0] == pytest.approx(float(arviz.rhat(np.exp(draws))), abs=1e-3)
+    tail_ess = Chains.of(draws[..., None], 0).tail_ess
+    assert tail_ess[0] == pytest.approx(float(arviz.ess(draws, method="tail", prob=(0.05, 0.95))), rel=0.05)
+
+
+def test_chains_that_stick_in_a_tail_do_not_pass():
+    draws = np.random.default_rng(0).normal(size=(16, 1000, 1))
+    for chain, start in zip(draws, range(0, 800, 50), strict=True):
+        chain[start : start + 50] = 2.5
+    chains = Chains.of(draws, 0)
+    assert converged(chains.ess, chains.r_hat) and not chains.converged
 
 
 def test_chains_that_never_move_do_not_pass():
@@ -70,6 +81,45 @@ def test_a_sweep_keeps_the_density_however_poor_the_proposal(tries):
     assert stats.kstest(trace["z"][:, -1, 0], truth.cdf).pvalue > 0.01
 
 
+def product_draws(rng, scale="linear", *, integer=False):
+    """A space, and draws of its cube at which a × b is 12 to within 0.1%."""
+    first = calibra.Parameter(bounds=(1, 20), integer=integer)
+    space = calibra.Space({"a": first, "b": calibra.Parameter(bounds=(0.1, 50), scale=scale)})
+    z = rng.random((300, 2))
+    a = space.decode(z)[:, 0]
+    z[:, 1] = space.encode(np.c_[a, rng.normal(12, 0.012, 300) / a])[:, 1]
+    return space, z
+
+
+@quick
+@given(st.sampled_from(["linear", "log"]), st.booleans(), st.integers(0, 1000))
+def test_a_frame_straightens_a_product_and_maps_the_cube_one_to_one(scale, integer, seed):
+    rng = np.random.default_rng(seed)
+    space, z = product_draws(rng, scale, integer=integer)
+    frame = Frame(space).fitted(z)
+    assert np.corrcoef(frame.forward(z)[0].T)[0, 1] < -0.9999
+    anywhere = rng.random((50, 2))
+    v, log_jacobian = frame.forward(anywhere)
+    np.testing.assert_allclose(frame.back(v), anywhere, atol=1e-9)
+    slopes = np.stack([frame.forward(anywhere + step)[0] - v for step in 1e-8 * np.eye(2)], axis=2) / 1e-8
+    np.testing.assert_allclose(np.log(np.linalg.det(slopes)), log_jacobian, atol=1e-3)
+
+
+def test_a_frame_leaves_independent_parameters_alone_however_skewed():
+    rng = np.random.default_rng(0)
+    assert Frame(product_draws(rng)[0]).fitted(rng.random((300, 2)) ** 4).is_plain
+
+
+def test_a_sweep_keeps_the_density_when_components_lie_in_different_frames():
+    rng, truth = np.random.default_rng(1), stats.beta(2, 3)
+    space, ridge = product_draws(rng, integer=True)
+    mixture = Mixture.union([broad(2).in_frame(Frame(space).fitted(ridge)), broad(2)], np.array([3.0, 1.0]))
+    z = truth.rvs((20_000, 2), random_state=rng)
+    trace = walk(lambda z, _: truth.logpdf(z).sum(1), TransitionKernel(mixture), z, truth.logpdf(z).sum(1), 6, seed=2)
+    assert trace["local_rate"].mean() > 0.2 and trace["jump_rate"].mean() > 0.1
+    assert min(stats.kstest(each, truth.cdf).pvalue for each in trace["z"][:, -1].T) > 0.001
+
+
 def test_annealing_finds_the_mass_and_chains_weigh_unequal_modes():
     narrow, wide = stats.multivariate_normal([0.2] * 3, 1e-4), stats.multivariate_normal([0.7] * 3, 25e-4)
 
@@ -83,6 +133,24 @@ def test_annealing_finds_the_mass_and_chains_weigh_unequal_modes():
     assert chains.converged
     assert (chains.z[..., 0] < 0.4).mean() == pytest.approx(0.75, abs=0.04)
     assert len(separate(chains.z.reshape(-1, 3), 3)) == 2
+
+
+@pytest.mark.parametrize("name", ["exponential", "three bends"])
+def test_chains_from_a_laplace_approximation_reach_the_ends_of_a_bent_ridge(name):
+    toy = RIDGES[name]
+    space, reference = toy.study().space, toy.reference()
+
+    def residuals(z):
+        return np.transpose(toy.model(space.decode(z).T)) / toy.sd
+
+    for seed in range(2):
+        x = space.encode(reference[seed])
+        slopes = (residuals(x + 1e-7 * np.eye(len(x))) - residuals(x[None])) / 1e-7
+        base = Mixture.single(x, np.linalg.inv(slopes @ slopes.T)).in_frame(Frame(space))
+        context = SamplerContext(np.random.default_rng(seed))
+        sampler = ParticleSampler(lambda z, _: -(residuals(z) ** 2).sum(1) / 2, context, 1e6)
+        chains = sampler.chains([sampler.with_tails(base, 0.4)[0]], 8)
+        assert chains.converged and tail_errors(space.decode(chains.z.reshape(-1, len(x))), reference)[0] < 0.02
 
 
 def test_a_density_that_is_zero_everywhere_is_an_error():

@@ -9,7 +9,19 @@ import cloudpickle
 import numpy as np
 import pytest
 from benchmarks import posterior_cases
-from benchmarks.posterior_cases import SCREENED, TOYS, Toy, box, draws_of, errors, jak_stat, jak_stat_errors
+from benchmarks.posterior_cases import (
+    RIDGES,
+    SCREENED,
+    TIED,
+    TOYS,
+    Toy,
+    box,
+    draws_of,
+    errors,
+    jak_stat,
+    jak_stat_errors,
+    tail_errors,
+)
 from studies import BIN, command, write_study
 
 import calibra
@@ -52,6 +64,14 @@ def test_two_equal_modes_get_equal_mass(run, method):
     result = run(TOYS["two modes"].study(method=method))
     assert len(verified(result)["modes"]) == 2
     assert (draws_of(result)[:, 0] < 1).mean() == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize("name", ["thin product", "three products", "count and size", "count and size, log scale"])
+def test_a_thin_ridge_is_followed_to_its_tails_even_in_whole_steps(run, name):
+    toy = (RIDGES | TIED)[name]
+    result = run(toy.study(seed=1))
+    verified(result)
+    assert tail_errors(draws_of(result), toy.reference())[0] < 0.02
 
 
 def test_parameters_that_screening_held_widen_the_others_and_stay_held_afterwards(run):
