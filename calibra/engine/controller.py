@@ -32,17 +32,19 @@ _FEWEST_ROUNDS = 12
 class Controller(StageContext):
     """All of the context but its searches."""
 
-    def __init__(self, ledger: Ledger, stage: str, task: str, revision: str, held: Mapping[str, float]) -> None:
+    def __init__(self, ledger: Ledger, stage: str, task: str, revision: str | None, held: Mapping[str, float]) -> None:
+        """Without a `revision` it shows all the stored runs, and makes none."""
         self.ledger, self.stage, self._task = ledger, stage, task
         self._study = study = ledger.calibration.study
         self.whole_space, self.likelihood, self.emulator = ledger.calibration.space, study.likelihood, study.emulator
         self.workers = ledger.scheduler.workers
         self.hold(held)
-        self.budget = study.stages[stage].budget(self.space)
+        self.budget = 0 if revision is None else study.stages[stage].budget(self.space)
         begun = ledger.store.checkpoint(stage)
-        if begun is None or begun["revision"] != revision:
+        if begun is None or revision is None or begun["revision"] != revision:
             begun = {"revision": revision, "horizon": ledger.next_run, "count": begun["count"] + 1 if begun else 0}
-            ledger.store.save_checkpoint(stage, begun)
+            if revision is not None:
+                ledger.store.save_checkpoint(stage, begun)
         self._epoch = f"{revision} {begun['count']}"
         self._first_run: int = begun["horizon"]
         self._latest_line: Line | None = None

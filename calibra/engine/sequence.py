@@ -1,6 +1,7 @@
 """Running a study's stages in order, each unless its stored result is still current."""
 
 import json
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,9 @@ from calibra.registry.installed import registry
 from calibra.store.document import Document
 from calibra.store.table import IMPORTED
 from calibra.store.writer import Store
+
+_OVERTAKEN = "times overtaken"
+"""The checkpoint that counts how often, for each task in its circumstances."""
 
 
 def circumstances(store: Store, name: str, stage: Stage, lifted: int = 0) -> str:
@@ -55,20 +59,35 @@ def run_stages(ledger: Ledger, *, retry_failed: bool = False) -> None:
 
 
 def _run_each(ledger: Ledger) -> None:
+    # This ends: a stage is overtaken only by runs that others made since it began, and those are within budgets.
+    while not _run_in_order(ledger):
+        pass
+
+
+def _run_in_order(ledger: Ledger) -> bool:
+    """Says whether it got through the stages, without finding one overtaken."""
     store, calibration = ledger.store, ledger.calibration
+    overtaken = store.checkpoint(_OVERTAKEN) or {}
     # Findings speak of the whole study, so a change anywhere in it may reword them.
-    record = {"digest": digest(repr(store.documents["study"].attributes))}
+    record = {"digest": digest(repr(store.documents["study"].attributes)), **overtaken}
     are_worded = store.checkpoint("worded") == record
     held: dict[str, float] = {}
     lifted = _lifted_failures(ledger)
+    finished: dict[str, tuple[str, str]] = {}
     for name, stage in calibration.study.stages.items():
         question = calibration.question(name)
         task = digest(json.dumps([question, held]))  # Runs made under one task count against one budget.
         runs_now = circumstances(store, name, stage, lifted if stage.reads_outputs else 0)
-        unbudgeted = f"{task} {runs_now}"
+        unbudgeted = basis = f"{task} {runs_now}"
+        if basis in overtaken:
+            unbudgeted = f"{task} {digest(f'{basis} {overtaken[basis]}')}"
         revision = f"{unbudgeted} {stage.model_dump(mode='json', include=stage.budget_keys)}"
         is_current = partial(_is_current, stage=stage, revision=revision, unbudgeted=unbudgeted)
         if not (is_current(store.documents.get(name)) or restore(store, name, is_current)):
+            # No stage starts on a result that is out of date. One that was cut off goes on, as it would have.
+            is_resumed = (store.checkpoint(name) or {}).get("revision") == revision
+            if not is_resumed and _mark_overtaken(ledger, finished):
+                return False
             if name in store.documents:
                 store.save_document(name, None)
             complete_runs(ledger, name, held)
@@ -84,8 +103,29 @@ def _run_each(ledger: Ledger) -> None:
         elif not are_worded:
             _save(ledger, name, stage, store.documents[name])
         held = store.documents[name].attributes["held"]
+        finished[name] = task, basis
     if not are_worded:
         store.save_checkpoint("worded", record)
+    return not _mark_overtaken(ledger, finished)
+
+
+def _mark_overtaken(ledger: Ledger, finished: Mapping[str, tuple[str, str]]) -> bool:
+    """Put the first of these stages that later runs have overtaken out of date, and say whether there was one."""
+    store, stages = ledger.store, ledger.calibration.study.stages
+    facts = store.runs.facts[~store.runs.is_supplement]
+    for name, (task, basis) in finished.items():
+        stage, others = stages[name], facts["stage"] != name
+        is_later = others & (facts["run"] >= (store.checkpoint(name) or {}).get("horizon", 0))
+        if type(stage).overtaken is Stage.overtaken or not is_later.any():
+            continue
+        result = as_result(store.documents[name], stage.result_type)
+        if stage.overtaken(result, SearchingController(ledger, name, task, None, result.held)):
+            times = store.checkpoint(_OVERTAKEN) or {}
+            store.save_checkpoint(_OVERTAKEN, times | {basis: times.get(basis, 0) + 1})
+            ledger.progressed = True
+            registry().manager.hook.calibra_message(text=f"{name}: later runs have overtaken it, so it runs again")
+            return True
+    return False
 
 
 def _is_current(stored: Document | None, stage: Stage, revision: str, unbudgeted: str) -> bool:

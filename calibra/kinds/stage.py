@@ -39,5 +39,13 @@ class Stage(Plugin):
     def findings(result: Any, study: StudyRecord) -> Findings:
         """The result, which is of `result_type`, in words, tables and checks."""
 
+    def overtaken(self, result: Any, context: StageContext) -> bool:
+        """Whether runs that other stages have made since put its result out of date.
+
+        The context shows every run, with the parameters held as in the result, and makes none. If so, the stage runs
+        again from the stored runs, on what is left of its budget; and so do the stages that need it.
+        """
+        return False
+
     def check(self, space: Space, loss: Loss | None) -> None:
         """Raise `InputError` before any run, if the stage cannot work with these parameters and data."""

@@ -21,6 +21,7 @@ from calibra_fit.fit.best import best_fields, best_run, confirmed_mean
 from calibra_fit.fit.errors.fields import error_fields
 from calibra_fit.fit.findings import findings
 from calibra_fit.fit.held import worth_freeing
+from calibra_fit.fit.overtaking import is_beaten, overtaking_run
 from calibra_fit.fit.result import FitResult
 from calibra_fit.fit.settling import Settled, runs_to_keep, settle
 from calibra_fit.fit.tuning import TUNING
@@ -57,6 +58,7 @@ class Fit(Stage):
         replicates = int(TUNING.replicate_share * context.budget)
         replicates = min(max(replicates, TUNING.fewest_replicates), TUNING.most_replicates)
         freed: list[str] = []
+        overtaken_by = overtaking_run(context, context.pool(held=False).usable) if self.reuse else None
         # Each further attempt frees a parameter, spends the runs kept back, or follows the discovery of noise.
         for attempt in range(len(context.held) + 3):
             left, known = context.left - runs_to_keep(context), self._known(context)
@@ -72,7 +74,7 @@ class Fit(Stage):
                 budget=left - repeats - kept_back,
                 batch=batch,
                 known=known,
-                starts=_screening_start(context) if self.reuse and not len(known) else None,
+                starts=_screening_start(context) if self.reuse and context.held else None,
                 asynchronous=self.asynchronous,
                 noisy_reserve=min(replicates - repeats, left // 2),
             )
@@ -80,7 +82,7 @@ class Fit(Stage):
             best = best_run(context, self._known(context).usable, conclusion.optima, noisy=noisy)
             if best is None:
                 break
-            if wrongly_held := worth_freeing(context, best):
+            if wrongly_held := worth_freeing(context, best, reuse=self.reuse):
                 context.say(f"fit: freeing {', '.join(wrongly_held)}, which the data do inform")
                 context.hold({name: value for name, value in context.held.items() if name not in wrongly_held})
                 freed += wrongly_held
@@ -108,9 +110,13 @@ class Fit(Stage):
             stopped=stopped,
             stochastic=context.noisy,
             freed=freed,
+            overtaken_by=overtaken_by,
             emulated=self.optimizer.emulates or context.noisy,
             **found,
         )
+
+    def overtaken(self, result: FitResult, context: StageContext) -> bool:
+        return self.reuse and is_beaten(context, result)
 
     @staticmethod
     def findings(result: FitResult, study: StudyRecord) -> Findings:
@@ -127,9 +133,9 @@ def _judged(context: StageContext, settled: Settled) -> dict[str, Any]:
 
 
 def _screening_start(context: StageContext) -> Array | None:
-    """The best run in which the held parameters varied. They matter little, so it is a fair start."""
+    """The best run, if the held parameters varied in it. They matter little, so it is a fair start."""
     pool, whole = context.pool(held=False).usable, context.whole_space
     value = Objective(whole, context.loss).value(pool.x, pool.y)
-    if not np.isfinite(value).any():
+    if not np.isfinite(value).any() or pool.run[np.nanargmin(value)] in context.pool().run:
         return None
     return np.asarray(pool.x[[np.nanargmin(value)]][:, np.isin(whole.names, context.space.names)])

@@ -19,8 +19,8 @@ def screening_emulator(context: StageContext) -> FittedEmulator:
     return context.emulator.fit(pool.x, pool.y, FitContext(seed=context.seed("held"), noisy=context.noisy))
 
 
-def worth_freeing(context: StageContext, best: Best) -> list[str]:
-    """The held parameters that, moved across their range on the emulator, would improve the fit."""
+def worth_freeing(context: StageContext, best: Best, *, reuse: bool) -> list[str]:
+    """The held parameters that, moved across their range on the emulator or in a stored run, improve the fit."""
     if not context.held:
         return []
     whole, model = context.whole_space, screening_emulator(context)
@@ -35,4 +35,12 @@ def worth_freeing(context: StageContext, best: Best) -> list[str]:
         moved = whole.snap(moved)
         if (objective.value(moved, model.mean(moved) + offset) < now - TUNING.worthwhile_gain).any():
             names.append(name)
-    return names
+    if names or context.noisy or not reuse:
+        return names
+    # Together they may gain what none does alone, which a real run shows.
+    runs = context.pool(held=False).usable
+    value = objective.value(runs.x, runs.y)
+    if not (value < now - TUNING.worthwhile_gain).any():
+        return []
+    values = whole.name(runs.values[np.nanargmin(value)])
+    return [name for name in context.held if values[name] != context.held[name]]

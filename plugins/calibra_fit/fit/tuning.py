@@ -49,6 +49,15 @@ class FitTuning:
     earlier_centres: int = 4
     """Best runs for each term of a plane, among which to look for the centre of an earlier fit's steps."""
 
+    overtaking_gain: float = 0.125
+    """In log-likelihood: that of half a standard error. A later run that gains less leaves the fit as it is."""
+    noisy_overtaking_gain: float = 2.0
+    """For a stochastic simulator, whose fit is itself uncertain: what a test at 5% would notice,"""
+    luck_sds: float = 3.0
+    """and so many sds of a single run's objective besides."""
+    witnesses: int = 5
+    """The runs whose mean stands for the simulator's near a lucky one."""
+
     on_bound: float = 1e-6
     """As a share of the range: optimizers stop about this near to a bound that they press against."""
 

@@ -60,9 +60,15 @@ class Differences:
 
     def _principal_steps(self, y: Array, jacobian: Array, lengths: Array) -> Array:
         curvature, axes = np.linalg.eigh(self._loss.profiled_curvature(y, self._loss.profile(y), jacobian * lengths))
-        # Noise spoils a step s by noise / (s × response), and bending by s. This makes the two equal.
-        response = np.maximum(np.sqrt(np.abs(curvature)), self._noise / TUNING.longest_step**2)
-        return np.asarray(np.sqrt(self._noise / response)[:, None] * axes.T * lengths)
+        noise, size = self._noise, self.scales.size
+        share = noise / np.maximum(np.sqrt(np.abs(curvature)), noise)
+        # Bending spoils a step s by s. Noise adds (share / s)² to its curvature, and share / s, less what averages out.
+        balanced = np.maximum(share ** (2 / 3), np.sqrt(share / np.sqrt(len(y))))
+        # A straight step leaves a curved valley by s², and the outputs' plane by the square of that.
+        gross = np.linalg.norm(axes.T * self.scales.responses(jacobian.T) * lengths, axis=1)
+        longest = np.minimum((noise * size) ** 0.25 / np.sqrt(np.maximum(gross, noise)), TUNING.longest_step)
+        reach = np.minimum(np.maximum(balanced, 2 * TUNING.clear * share), longest)
+        return np.asarray(reach[:, None] * axes.T * lengths)
 
     def _along_axes(self, offsets: Array) -> Mask:
         """(k, d) whether each step moves this parameter alone."""
