@@ -90,7 +90,8 @@ def _without_effect(fit: FitResult) -> Iterator[str]:
 
 def _ridge(ridge: Ridge) -> str:
     fixed = [f"{each.text} = {with_error(each.value, each.error)}" for each in ridge.fixed]
-    only = f": they fix only {listed(fixed)}" if fixed else ""
+    where = "" if all(each.is_round for each in ridge.fixed) else "near the best fit "
+    only = f": {where}they fix only {listed(fixed)}" if fixed else ""
     spare = len(ridge.names) - len(fixed)
     return (
         f"The data do not determine {listed(ridge.names)}{only}. "
@@ -98,9 +99,9 @@ def _ridge(ridge: Ridge) -> str:
     )
 
 
-def with_error(value: float, error: float | None) -> str:
+def with_error(value: float, error: float) -> str:
     """Such as "1.06 ± 0.08"."""
-    return figure(value, error) + ("" if error is None else f" ± {rounded(error, error)}")
+    return f"{figure(value, error)} ± {rounded(error, error)}"
 
 
 def figure(value: float, error: float | None) -> str:

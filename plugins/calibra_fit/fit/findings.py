@@ -6,7 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from calibra import Caveat, Cell, Check, Description, Findings, StudyRecord, TextTable, counted, listed, number, rounded
+from calibra import (
+    Caveat,
+    Cell,
+    Check,
+    Description,
+    Findings,
+    Space,
+    StudyRecord,
+    TextTable,
+    counted,
+    listed,
+    number,
+    rounded,
+)
 from calibra_fit.fit.checks import checks, figure, with_error
 from calibra_fit.fit.result import FitResult, Score
 from calibra_fit.residuals import residual_checks
@@ -27,6 +40,8 @@ _MOST_SERIES = 20
 """In the table of scores. The summary has them all."""
 _MOST_PAIRS = 5
 _STRONG_CORRELATION = 0.9
+_UNDETERMINED_SHARE, _UNKNOWN_SHARE = 0.1, 1e-3
+"""Of the value or its range: what stands in for an error, to give about three digits or five."""
 
 
 def findings(fit: FitResult, study: StudyRecord) -> Findings:
@@ -38,16 +53,20 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
     if not fit.parameters:
         nothing = Check("best fit", False, "There is no fit yet. Raise max_runs under [fit].")
         return Findings(_TITLE, checks=[nothing], summary=summary)
-    values = [f"{name} = {with_error(value, fit.standard_errors.get(name))}" for name, value in fit.parameters.items()]
+    values = [_stated(fit, study.space, name, value) for name, value in fit.parameters.items()]
     held = f", with {counted(len(fit.held), 'other')} held by screening" if fit.held else ""
     answer = f"The best fit is {listed(values)}{held}."
     if fit.undetermined:
         answer += f" The data do not determine {listed(fit.undetermined)}."
-    tables = [_values(fit), *([_optima(fit)] if len(fit.optima) > 1 else []), *_scores(fit.scores)]
+    tables = [
+        _values(fit, study.space),
+        *([_optima(fit, study.space)] if len(fit.optima) > 1 else []),
+        *_scores(fit.scores),
+    ]
     return Findings(
         _TITLE,
         answer=[answer],
-        sentences=[*_sentences(fit), *_error_sentences(fit)],
+        sentences=[*_sentences(fit, study.space), *_error_sentences(fit)],
         tables=tables,
         checks=[*checks(fit, study), *residual_checks(fit, study)],
         caveats=[] if "posterior" in study.stages else _caveats(fit),
@@ -75,7 +94,7 @@ def _caveats(fit: FitResult) -> list[Caveat]:
     return [] if fit.undetermined else [Caveat("This fit has no standard errors. Add a [posterior] table.")]
 
 
-def _sentences(fit: FitResult) -> Iterator[str]:
+def _sentences(fit: FitResult, space: Space) -> Iterator[str]:
     if not fit.stochastic:
         basis = f"run {fit.best_run}"
     elif fit.best_runs:
@@ -90,7 +109,7 @@ def _sentences(fit: FitResult) -> Iterator[str]:
         stage, run = fit.overtaken_by
         yield f"Run {run}, of the stage {stage}, beat an earlier fit, so the fit went on from there."
     if fit.held:
-        yield f"Held by screening: {', '.join(f'{name} = {figure(value, None)}' for name, value in fit.held.items())}."
+        yield f"Held by screening: {', '.join(_stated(fit, space, name, value) for name, value in fit.held.items())}."
     if fit.freed:
         yield f"Freed after screening, since the data inform them: {', '.join(fit.freed)}."
 
@@ -121,20 +140,33 @@ def _note(fit: FitResult, name: str) -> str:
     return "a whole number, fixed by the data" if is_pinned else ""
 
 
-def _values(fit: FitResult) -> TextTable:
+def _figure(fit: FitResult, space: Space, name: str, value: float) -> str:
+    """Without a standard error, it has the digits that place it between its bounds."""
+    low, high = space.parameters[name].bounds
+    share = _UNDETERMINED_SHARE if name in fit.undetermined or name in fit.held else _UNKNOWN_SHARE
+    return figure(value, fit.standard_errors.get(name) or share * min(high - low, abs(value)))
+
+
+def _stated(fit: FitResult, space: Space, name: str, value: float) -> str:
+    error = fit.standard_errors.get(name)
+    return f"{name} = {with_error(value, error) if error else _figure(fit, space, name, value)}"
+
+
+def _values(fit: FitResult, space: Space) -> TextTable:
     def cells(value: float, error: float | None, interval: tuple[float, float] | None = None) -> list[str]:
         if not fit.intervals and not fit.ridges:
-            return [figure(value, error)]
+            return []
         ends = [_end(each, value, error) for each in interval] if interval else ["", ""]
-        return [figure(value, error), "" if error is None else rounded(error, error), *ends]
+        return ["" if error is None else rounded(error, error), *ends]
 
-    rows = [
-        [name, *cells(value, fit.standard_errors.get(name), fit.intervals.get(name)), _note(fit, name)]
-        for name, value in fit.parameters.items()
-    ]
-    fixed = [each for ridge in fit.ridges for each in ridge.fixed]
-    rows += [[each.text, *cells(each.value, each.error), "what the data fix"] for each in fixed]
-    rows += [[name, *cells(value, None), "of the likelihood"] for name, value in fit.nuisance.items()]
+    rows = []
+    for name, value in fit.parameters.items():
+        errors = cells(value, fit.standard_errors.get(name), fit.intervals.get(name))
+        rows.append([name, _figure(fit, space, name, value), *errors, _note(fit, name)])
+    for each in (each for ridge in fit.ridges for each in ridge.fixed):
+        rows.append([each.text, rounded(each.value, each.error), *cells(each.value, each.error), "what the data fix"])
+    for name, value in fit.nuisance.items():
+        rows.append([name, figure(value, fit.nuisance_errors.get(name)), *cells(value, None), "of the likelihood"])
     columns = ["parameter", "value", "standard error", "95% from", "to"]
     return TextTable([*columns[: len(rows[0]) - 1], ""], rows)
 
@@ -145,11 +177,11 @@ def _end(end: float, value: float, error: float | None) -> str:
     return number(end, 2) if is_small else rounded(end, error)
 
 
-def _optima(fit: FitResult) -> TextTable:
+def _optima(fit: FitResult, space: Space) -> TextTable:
     optima, shown = fit.optima, fit.optima[:_MOST_OPTIMA]
     rows = [["neg. log-likelihood", *(f"{each.neg_log_likelihood:.3f}" for each in shown)]]
     for name in fit.parameters:
-        rows.append([name, *(figure(each.parameters[name], fit.standard_errors.get(name)) for each in shown)])
+        rows.append([name, *(_figure(fit, space, name, each.parameters[name]) for each in shown)])
     caption = f"{len(optima)} distinct optima" + (f", the best {len(shown)}" if len(optima) > len(shown) else "")
     return TextTable(["", *(f"#{rank}" for rank in range(1, len(shown) + 1))], rows, caption)
 

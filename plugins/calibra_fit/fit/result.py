@@ -23,6 +23,8 @@ class Combination(_Part):
     """Such as "a × b / c"."""
     value: float
     error: float
+    is_round: bool
+    """Whether its powers or factors are halves or whole numbers. If not, it may hold only near the fit."""
 
 
 class Ridge(_Part):
@@ -91,6 +93,8 @@ class FitResult(Examined):
     """95%, cut to the bounds."""
     dof: float | None = None
     """Of their Student's t; None where the noise is stated."""
+    nuisance_errors: dict[str, float] = {}
+    """With all else fixed, and so too small to report. They set the digits that are shown."""
     lack: Lack | None = None
     undetermined: list[str] = []
     without_effect: dict[str, Effect] = {}

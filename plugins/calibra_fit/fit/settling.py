@@ -9,6 +9,7 @@ import numpy as np
 from calibra import Array, Objective, Pool, StageContext
 from calibra_fit.fit.best import Best, best_run
 from calibra_fit.fit.errors.information import Information
+from calibra_fit.fit.errors.ridges import is_conclusive
 from calibra_fit.fit.held import screening_emulator, whole_point
 from calibra_fit.fit.newton import Newton, descend
 from calibra_fit.fit.result import Lack
@@ -75,8 +76,10 @@ class _Settling:
             slopes = replace(
                 slopes,
                 jacobian=jacobian * ~free + slopes.jacobian @ embed.T,
+                lengths=embed @ slopes.lengths + ~free,
                 error=embed @ slopes.error @ embed.T,
                 still=None if slopes.still is None else embed @ slopes.still,
+                nearest=None,
                 scatter=None if slopes.scatter is None else embed @ slopes.scatter @ embed.T,
             )
         return Information(context.whole_space, self._held, context.loss, x, self._best.y, slopes)
@@ -107,6 +110,7 @@ class _Settling:
         count, used = len(x), set(self._best.runs)
         information, failed_before = None, int(context.pool(held=False).failed.sum())
         for batch in range(TUNING.most_slope_batches):
+            before = self._best
             centre = self._measure(differences, used, gap=TUNING.worthwhile_gain if batch == 0 else TUNING.least_gain)
             if centre is None:
                 break
@@ -117,7 +121,8 @@ class _Settling:
             self._best = descend(context, newton, self._best, least_gain=least_gain, spare=spare)
             with self._stepping() as x:
                 moved = np.linalg.norm((x - centre) / differences.lengths)
-            if batch > 0 and moved < TUNING.stale_move:
+            values = self._objective.value(np.array([before.x, self._best.x]), np.array([before.y, self._best.y]))
+            if batch > 0 and (moved < TUNING.stale_move or values[0] - values[1] < least_gain):
                 break
         lack: Lack = "runs" if context.left < count else "roughness"
         lack = "failures" if context.pool(held=False).failed.sum() > failed_before else lack
@@ -127,14 +132,24 @@ class _Settling:
             with self._stepping() as x:
                 slopes = differences.slopes(x)
             information = self._information(slopes)
-        if information is None or not information.known:
-            emulated = self._information(self._emulated()[0])
-            information = emulated if information is None or emulated.known else information
+        information = self._surest(information)
         newton = Newton(information, self._objective)
         blocked = newton.is_blocked(self._best, context.pool())
         gain = newton.step(self._best.x, self._best.y)[1]
         unfinished = information.known and not context.left and gain > TUNING.blocked_gain + newton.doubt
         return Settled(self._best, information, lack, blocked, unfinished and not blocked)
+
+    def _surest(self, measured: Information | None) -> Information:
+        """What the differences gave, unless they are rough and an emulator does better."""
+        runs = self._context.pool(held=False).usable
+        if measured is None or not is_conclusive(measured, runs):
+            emulated = self._information(self._emulated()[0])
+            return emulated if measured is None or is_conclusive(emulated, runs) else measured
+        if measured.roughest <= TUNING.rough_slopes:
+            return measured
+        emulated = self._information(self._emulated()[0])
+        agrees = emulated.fixed.shape == measured.fixed.shape and is_conclusive(emulated, runs)
+        return emulated if agrees and emulated.roughest < measured.roughest else measured
 
     def _measure(self, differences: Differences, used: set[int], gap: float) -> Array | None:
         """Add a batch of steps, and give its centre; None if the budget has no room for it.

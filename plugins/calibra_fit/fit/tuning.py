@@ -44,6 +44,8 @@ class FitTuning:
     """Steps in a row that fail or gain nothing: a whole one, its correction and a half, or else three halvings."""
     stale_move: float = 0.01
     """In lengths. Slopes change by about as much as the fit moves, so beyond this they are measured again."""
+    rough_slopes: float = 0.1
+    """Where differences may be wrong by more than this share, an emulator of all nearby runs may do better."""
     most_slope_batches: int = 6
     """Two, and then one for each such move. Gauss-Newton steps that need more are not converging."""
     earlier_centres: int = 4

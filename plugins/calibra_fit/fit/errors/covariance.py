@@ -10,6 +10,10 @@ from calibra_fit.fit.errors.information import Information
 
 _NUDGE = 0.01
 """In a nuisance parameter's range, to see whether it moves the fitted values."""
+_SHORT = 0.01
+"""In sds, for a difference of the loss's gradient."""
+_LEAST_SHARE = 0.2
+"""Even a Cauchy density has a half. Less comes of a kink, such as a Laplace density's, which differences miss."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +40,7 @@ def covariance(information: Information, noise: NoiseModel) -> Covariance | None
         if is_noise.any():
             # Scales and offsets take freedom too, which the restricted likelihood of the parameters does not count.
             data = _restricted_curvature(information, is_noise) * freedom / spare
-        gradient = data
+        gradient = data = data * _true_share(information)
     elif information.held.any():
         # As far as a held parameter acts as the fitted ones do, its gradient varies as theirs does.
         free = ~information.held
@@ -82,6 +86,22 @@ def _restricted_curvature(information: Information, is_noise: Mask) -> Array:
     options = {"eps": 1e-5, "ftol": 1e-14, "gtol": 1e-4, "maxiter": 50}
     found = minimize(lambda u: cost(u / scale), start[is_noise] * scale, bounds=bounds, options=options)
     return loss.profiled_curvature(y, nuisance(found.x / scale), information.slopes.jacobian)
+
+
+def _true_share(information: Information) -> float:
+    """The loss's own curvature over H, where the weights overstate it in every cell, as those of heavy tails do."""
+    loss, y, nuisance = information.loss, information.y, information.nuisance
+
+    def bend(steps: Array) -> Array:
+        below, above = (loss.slope(y + side * _SHORT * steps, nuisance)[0] for side in (-1, 1))
+        return steps * (above - below) / (2 * _SHORT)
+
+    weights, directions = loss.slope(y, nuisance)[1], information.slopes.jacobian @ information.fixed
+    stated = np.trace(loss.curvature(y, nuisance, directions))
+    if not stated > 0 or not (bend(np.where(weights > 0, weights, np.inf) ** -0.5) <= 1 + _SHORT).all():
+        return 1.0
+    share = float(bend(directions.T).sum() / stated)
+    return share if _LEAST_SHARE < share < 1 - _SHORT else 1.0
 
 
 def _with_simulator(information: Information, gradient: Array, *, is_in_residuals: bool) -> Array:

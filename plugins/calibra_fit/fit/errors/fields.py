@@ -7,11 +7,14 @@ import numpy as np
 from calibra import Mask, NoiseModel, Pool
 from calibra_fit.fit.errors.covariance import covariance
 from calibra_fit.fit.errors.information import Information
-from calibra_fit.fit.errors.ridges import ridges
+from calibra_fit.fit.errors.ridges import is_conclusive, ridges
 from calibra_fit.fit.errors.tuning import TUNING
 from calibra_fit.fit.result import Effect, Lack
 from calibra_fit.fit.slopes.scales import natural_slopes
 from calibra_fit.fit.slopes.tuning import TUNING as SLOPES
+
+_STEP = 1e-4
+"""In a nuisance parameter's range."""
 
 
 def error_fields(information: Information, noise: NoiseModel, runs: Pool, lack: Lack) -> dict[str, Any]:
@@ -21,7 +24,7 @@ def error_fields(information: Information, noise: NoiseModel, runs: Pool, lack: 
     space, x, free = information.space, information.x, ~information.held
     names = np.array(space.names)
     no_errors = {"standard_errors": dict.fromkeys(names[free].tolist())}
-    if not information.known:
+    if not is_conclusive(information, runs):
         return no_errors | {"lack": lack}
     found = covariance(information, noise)
     if found is None:
@@ -37,6 +40,7 @@ def error_fields(information: Information, noise: NoiseModel, runs: Pool, lack: 
         "standard_errors": {space.names[j]: sd[j] * slopes[j] if has_error[j] else None for j in np.flatnonzero(free)},
         "intervals": {space.names[j]: (low[j], high[j]) for j in np.flatnonzero(has_error)},
         "dof": found.dof,
+        "nuisance_errors": _nuisance_errors(information),
         "undetermined": names[undetermined].tolist(),
         "without_effect": effects,
         "ridges": ridges(information, found.matrix, runs),
@@ -44,15 +48,28 @@ def error_fields(information: Information, noise: NoiseModel, runs: Pool, lack: 
     }
 
 
+def _nuisance_errors(information: Information) -> dict[str, float]:
+    """Each with all else fixed, which is enough to choose its digits."""
+    loss, own = information.loss, information.loss.nuisance
+    if not len(own):
+        return {}
+    x = np.clip(own.encode(information.nuisance), _STEP, 1 - _STEP)
+    below, at, above = (loss.value(information.y, own.decode(x + _STEP * side * np.eye(len(x)))) for side in (-1, 0, 1))
+    curvature, slopes = (above - 2 * at + below) / _STEP**2, natural_slopes(own, x)
+    return {own.names[j]: slopes[j] / np.sqrt(curvature[j]) for j in np.flatnonzero(curvature > 1)}
+
+
 def _effects(information: Information) -> dict[str, Effect]:
     """The fitted parameters without an effect of their own, and what steps along them showed."""
     slopes = information.slopes
     still = np.zeros(len(information.x)) if slopes.still is None else slopes.still
-    never = still >= SLOPES.far_step / 2
+    never = information.idle & (still >= SLOPES.far_step / SLOPES.reuse_factor)
     # A short step changed nothing, although the long one says that it should have: a plateau, or a stair.
     expected = information.effects * still
-    not_here: Mask = ~never & (expected > TUNING.clear**2 * slopes.roughness) & (np.diag(information.prior) == 0)
+    not_here: Mask = (
+        ~information.idle & (expected > TUNING.clear**2 * slopes.roughness) & (np.diag(information.prior) == 0)
+    )
     effects: dict[str, Effect] = {}
     for j in np.flatnonzero((information.idle | not_here) & ~information.held):
-        effects[information.space.names[j]] = "never" if never[j] else "not here" if still[j] else "slight"
+        effects[information.space.names[j]] = "never" if never[j] else "not here" if not_here[j] else "slight"
     return effects

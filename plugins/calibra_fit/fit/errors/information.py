@@ -70,9 +70,20 @@ class Information:
         if not self.known:
             return jacobian
         # A ridge that scales or offsets make does change y.
-        ridges = self.ridges[:, self._responses(self.ridges) < self._doubts(self.ridges)] * self.effects[:, None]
-        along = ridges @ np.linalg.pinv(ridges) * self.effects / np.where(self.effects > 0, self.effects, 1)[:, None]
+        along = self.along(self.ridges[:, self._responses(self.ridges) < self._doubts(self.ridges)])
         return np.asarray((jacobian - jacobian @ along) * (self.effects > self._doubts(np.eye(len(self.x)))))
+
+    def along(self, directions: Array) -> Array:
+        """(d, d) the projection on these (d, k), with each parameter in units of its effect."""
+        return np.asarray(directions @ np.linalg.pinv(directions * self.effects[:, None]) * self.effects)
+
+    @property
+    def tangents(self) -> Array:
+        """(d, k) the `ridges`, without the tilt that long steps along a curved one give them."""
+        if self.slopes.nearest is None:
+            return self.ridges
+        data = self.loss.profiled_curvature(self.y, self.nuisance, self.slopes.nearest)
+        return np.asarray(self.ridges - self.inverse(data) @ (data + self.prior) @ self.ridges)
 
     def _responses(self, directions: Array) -> Array:
         return np.sqrt(np.abs(np.diag(self.loss.curvature(self.y, self.nuisance, self.slopes.jacobian @ directions))))
@@ -81,12 +92,27 @@ class Information:
         """(k,) the largest response along each of (d, k) that the slopes' errors could hide."""
         return np.asarray(np.sqrt(np.abs(np.sum(directions * (self._error @ directions), axis=0))))
 
+    def _is_flat_to(self, cancelled: float) -> bool:
+        """Whether each direction without a seen response has a wide sd, or has effects that cancel to this share."""
+        flat = np.hstack([np.eye(len(self.x))[:, self.idle], self.ridges])
+        flat = flat / np.abs(flat / self.slopes.lengths[:, None]).max(0, initial=0)
+        gross = np.linalg.norm(self.effects[:, None] * flat, axis=0)
+        return bool((self._doubts(flat) < np.maximum(1 / TUNING.wide_sd, cancelled * gross)).all())
+
     @property
     def known(self) -> bool:
-        """Whether the slopes are sure enough to call flat all that shows no response."""
-        flat = np.hstack([np.eye(len(self.x))[:, self.idle], self.ridges])
-        gross = np.linalg.norm(self.effects[:, None] * flat, axis=0)
-        return bool((self._doubts(flat) < np.maximum(1 / TUNING.wide_sd, TUNING.cancelled * gross)).all())
+        """Whether the slopes are sure enough to go by."""
+        return self._is_flat_to(TUNING.nearly_cancelled)
+
+    @property
+    def surely_flat(self) -> bool:
+        """Whether no ridge could be a narrow valley that the slopes' errors hide."""
+        return self._is_flat_to(TUNING.cancelled)
+
+    @property
+    def roughest(self) -> float:
+        """The slopes' largest error, as a share of a response that is seen."""
+        return float(np.sqrt(np.linalg.eigvalsh(self.fixed.T @ self.slopes.error @ self.fixed).max(initial=0)))
 
     @property
     def on_ridge(self) -> Mask:

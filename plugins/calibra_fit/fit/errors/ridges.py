@@ -12,7 +12,7 @@ from calibra_fit.fit.slopes.scales import natural_slopes
 
 _WITNESSES = 5
 """The stored runs that decide between a sum and a product where both would do, as they do when a = b."""
-_ABSENT = 1e-3
+_ABSENT = 0.03
 """As a share of the largest effect in a combination: less is the slopes' error."""
 
 
@@ -41,6 +41,14 @@ class _Form:
         return words
 
 
+def is_conclusive(information: Information, runs: Pool) -> bool:
+    """Whether every direction is either measured or flat. Rough slopes show a ridge only if it has round numbers."""
+    if not information.known or information.surely_flat:
+        return information.known
+    found = ridges(information, np.zeros_like(information.data), runs)
+    return all(ridge.fixed and all(each.is_round for each in ridge.fixed) for ridge in found)
+
+
 def ridges(information: Information, covariance: Array, runs: Pool) -> list[Ridge]:
     """A group of parameters for each ridge, or for each set of ridges that share any."""
     from scipy.sparse.csgraph import connected_components
@@ -50,8 +58,11 @@ def ridges(information: Information, covariance: Array, runs: Pool) -> list[Ridg
         return []
     space, effects = information.space, information.effects[members]
     values, slopes = space.decode(information.x), natural_slopes(space, information.x)
+    # A combination is blind to what the covariance has along a ridge, but its rounded form is not quite.
+    across = np.eye(len(values)) - information.along(information.ridges)
+    covariance = across @ covariance @ across.T
     # In units of effect, so that the units of the parameters decide nothing.
-    rows = _constant_along(information.ridges[members] * effects[:, None])
+    rows = _constant_along(information.tangents[members] * effects[:, None])
     _, group = connected_components((rows != 0).T @ (rows != 0), directed=False)
     found = {label: Ridge(names=[space.names[j] for j in members[group == label]]) for label in group.tolist()}
     for row in rows[(rows != 0).sum(1) > 1]:
@@ -59,7 +70,9 @@ def ridges(information: Information, covariance: Array, runs: Pool) -> list[Ridg
         form = _form(information, own, (row * effects)[row != 0] / slopes[own], runs)
         gradient = form.gradient(values) * slopes[own]
         error = float(np.sqrt(gradient @ covariance[np.ix_(own, own)] @ gradient))
-        combination = Combination(text=form.text(space.names), value=float(form.of(values)), error=error)
+        combination = Combination(
+            text=form.text(space.names), value=float(form.of(values)), error=error, is_round=form.is_round
+        )
         found[int(group[row != 0][0])].fixed.append(combination)
     return list(found.values())
 
@@ -88,6 +101,8 @@ def _form(information: Information, members: Indices, gradient: Array, runs: Poo
     if (product.weights % 1 != 0)[values[members] < 0].any():
         return total
     if product.is_round != total.is_round:
+        return product if product.is_round else total
+    if product.weights.sum() == 0:  # A ratio's ridge is straight, so it is also that of a sum that happens to be 0.
         return product if product.is_round else total
     return min((product, total), key=lambda form: _misfit(form, information, runs))
 

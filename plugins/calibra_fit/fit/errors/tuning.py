@@ -17,10 +17,12 @@ class ErrorTuning:
     """As a share of the diagonal, the least curvature that can be told from none."""
     absorbed: float = 1e-9
     """The same, of what nuisance parameters absorb: their profile is damped."""
-    cancelled: float = 5e-3
-    """Parameters whose effects are known to cancel to this share are on a ridge, however precise the data are."""
-    wide_sd: float = 1 / 3
-    """In ranges. So is a direction without a seen response, if its sd is known to exceed this."""
+    cancelled: float = 1e-5
+    """Effects that cancel to this share are on a ridge. Three exponentials, which is as bad as fits get, reach 3e-5."""
+    nearly_cancelled: float = 5e-3
+    """All that four printed digits can show. It counts if the combination has round numbers, as by chance few do."""
+    wide_sd: float = 0.7
+    """In lengths. A direction without a seen response is flat too, if its sd is known to exceed this."""
     member_share: float = 0.2
     """A parameter with this share of the largest effect along a ridge is on it, however imprecise it is."""
     pinned_sd: float = 0.3

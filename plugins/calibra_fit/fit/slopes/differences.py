@@ -37,7 +37,8 @@ class Differences:
         self._least_noise = self._noise = max(rounded, TUNING.least_noise * scales.size)
         # Between one sd of the fit, over which a usable model is straight, and one in each output, which beats jitter.
         share = np.clip(len(y) ** 0.25 / scales.size, *TUNING.first_share)
-        self._share = min(max(share, np.sqrt(rounded / scales.size)), TUNING.longest_step)
+        rough = max(rounded, scales.jitter(x, y, runs))
+        self._share = min(max(share, np.sqrt(rough / scales.size)), TUNING.longest_step)
 
     def _stacked(self) -> tuple[Array, Array]:
         return np.vstack([each.offsets for each in self._batches]), np.vstack([each.changes for each in self._batches])
@@ -116,14 +117,20 @@ class Differences:
         offsets, changes = self._stacked()
         centres = np.vstack([np.tile(each.centre, (len(each.offsets), 1)) for each in self._batches])
         response, alone = self.scales.responses(changes), self._along_axes(offsets)
-        bending = response / self.scales.size + np.linalg.norm((centres - x) / self.lengths, axis=1)
+        bending = TUNING.bending * response / self.scales.size + np.linalg.norm((centres - x) / self.lengths, axis=1)
         # Between whole numbers, the secant is the slope.
         bending[(alone & self.space.integer).any(1)] = 0
-        error = np.hypot(self._noise, response * bending)
-        inverse, covariance = least_squares(offsets / error[:, None], self.lengths, self.scales.size)
+        jacobian, covariance = self._plane(offsets, changes, response * bending)
+        reach = np.linalg.norm(offsets / self.lengths * ~self.space.integer, axis=1)
+        nearest, _ = self._plane(offsets, changes, response * bending + self.scales.size * reach**2)
         is_still = response <= TUNING.no_response * self._share * self.scales.size
         still = (np.abs(offsets) * (alone & is_still[:, None])).max(0, initial=0)
-        return Slopes((inverse @ (changes / error[:, None])).T, covariance, self._noise, still)
+        return Slopes(jacobian, covariance, self.lengths, self._noise, still, nearest)
+
+    def _plane(self, offsets: Array, changes: Array, bending: Array) -> tuple[Array, Array]:
+        error = np.hypot(self._noise, bending)[:, None]
+        inverse, covariance = least_squares(offsets / error, self.lengths, self.scales.size)
+        return (inverse @ (changes / error)).T, covariance
 
 
 def least_squares(design: Array, lengths: Array, size: float) -> tuple[Array, Array]:

@@ -17,31 +17,37 @@ def emulated_slopes(context: StageContext, x: Array, y: Array, runs: Pool, scale
     count = (FIT.neighbours if noisy else TUNING.emulated_neighbours) * (d + 1)
     near = runs.where(nearest_rows(x / lengths, runs.x / lengths, count))
     if len(near) < d + 3:
-        return Slopes(scales.guess(x, y, runs), least_squares(np.empty((0, d)), lengths, scales.size)[1])
-    fitting = FitContext(seed=context.seed("slopes"), noisy=noisy)
-    precision = scales.root_weights
-    model = LocalEmulator(context.emulator, near.x, near.y, fitting, centre=x, metric=1 / lengths, precision=precision)
+        return Slopes(scales.guess(x, y, runs), least_squares(np.empty((0, d)), lengths, scales.size)[1], lengths)
+    # Rounding and jitter are noise to an emulator, whose slopes would otherwise follow them.
+    fitting = FitContext(seed=context.seed("slopes"), noisy=noisy or None)
+
+    def emulate(some: Pool) -> LocalEmulator:
+        metric, precision = 1 / lengths, scales.root_weights
+        return LocalEmulator(context.emulator, some.x, some.y, fitting, centre=x, metric=metric, precision=precision)
+
+    model = emulate(near)
     jacobian = model.jacobian(x[None])[0]
     misses = near.y - model.cross_validate().mean
     # The median, since the outermost runs are predicted far worse than anything at the centre.
     roughness = max(float(np.median(scales.responses(misses))), TUNING.least_noise * scales.size)
-    offsets = near.x - near.x.mean(0)
+    error = least_squares((near.x - near.x.mean(0)) / roughness, lengths, scales.size)[1]
     if not noisy:
-        # An emulator's lack of fit does not average out over the runs, as noise does.
-        error = least_squares(offsets / (roughness * np.sqrt(len(near))), lengths, scales.size)[1]
-        return Slopes(jacobian, error, roughness)
-    error = least_squares(offsets / roughness, lengths, scales.size)[1]
+        # An emulator's lack of fit does not average out as noise does. Each half of the runs has its own.
+        odd, even = (emulate(near.where(np.arange(first, len(near), 2))).jacobian(x[None])[0] for first in (0, 1))
+        apart = scales.root_weights[:, None] * (odd - even) / 2
+        return Slopes(jacobian, error + apart.T @ apart, scales.lengths(jacobian), roughness)
     # The noise may change with x, so the nearer half of the runs stand for it.
     inner = misses[: max(len(near) // 2, d + 3)]
     pulls = (inner * scales.root_weights**2) @ jacobian
     away = x - near.x.mean(0)
     leverage = (d + 1) / len(near) + away @ error @ away / roughness**2
-    return Slopes(jacobian, error, roughness, scatter=pulls.T @ pulls / len(pulls), leverage=min(float(leverage), 1))
+    scatter = pulls.T @ pulls / len(pulls)
+    return Slopes(jacobian, error, scales.lengths(jacobian), roughness, scatter=scatter, leverage=min(leverage, 1))
 
 
 def noisy_steps(slopes: Slopes, scales: Scales) -> Array:
     """(d, d) along the principal axes, each long enough to stand out from a stochastic simulator's noise."""
-    lengths = scales.lengths(slopes.jacobian)
+    lengths = slopes.lengths
     weighted = scales.root_weights[:, None] * slopes.jacobian * lengths
     curvature, axes = np.linalg.eigh(weighted.T @ weighted)
     wanted = TUNING.noisy_response * max(slopes.roughness, 1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibra import Array, Loss, Pool, Space
+from calibra import Array, Indices, Loss, Pool, Space
 from calibra_fit.fit.slopes.tuning import TUNING
 
 
@@ -14,10 +14,13 @@ class Slopes:
     """(m, d) dy/dx."""
     error: Array
     """(d, d) the response to a step v is wrong by about the root of v · error · v."""
+    lengths: Array
     roughness: float = 0.0
     """The response by which runs scatter about a smooth model."""
     still: Array | None = None
     """(d,) the longest step along each axis that changed no output, or 0."""
+    nearest: Array | None = None
+    """(m, d) dy/dx with more weight on short steps. It shows where a curved ridge points, but not how flat it is."""
     scatter: Array | None = None
     """(d, d) for a stochastic simulator, the covariance of the loss's gradient from run to run."""
     leverage: float = 0.0
@@ -56,12 +59,33 @@ class Scales:
     def guess(self, x: Array, y: Array, runs: Pool) -> Array:
         """(m, d) rough slopes, from the runs that are nearest in their outputs, which needs no metric for x."""
         response = self.responses(runs.y - y)
-        rows = np.argsort(response, kind="stable")
-        rows = rows[response[rows] > 0][: TUNING.neighbours * (len(x) + 1)]
+        rows = _least_but_zero(response, TUNING.neighbours * (len(x) + 1))
         offsets, changes = (runs.x[rows] - x) / response[rows, None], (runs.y[rows] - y) / response[rows, None]
         spread = np.linalg.norm(offsets, axis=0)
         spread[spread == 0] = 1
         return np.asarray(np.linalg.lstsq(offsets / spread, changes, rcond=1e-4)[0].T / spread)
+
+    def jitter(self, x: Array, y: Array, runs: Pool) -> float:
+        """The response by which the nearest runs scatter about their plane, if bending cannot explain it; or else 0."""
+        response = self.responses(runs.y - y)
+        rows = _least_but_zero(response, len(x) + TUNING.noise_runs)
+        if len(rows) <= len(x):
+            return 0.0
+        jacobian = self.guess(x, y, runs)
+        offsets = (runs.x[rows] - x) / self.lengths(jacobian)
+        # Sums of runs whose offsets cancel, so that only noise and bending are left.
+        contrasts = np.linalg.svd(offsets)[0][:, len(x) :].T
+        misses = contrasts @ (runs.y[rows] - y) * self.root_weights
+        # Most bending is within the plane, and most noise is not.
+        plane = np.linalg.qr(self.root_weights[:, None] * jacobian)[0]
+        miss = np.median(np.linalg.norm(misses - misses @ plane @ plane.T, axis=1))
+        bending = np.median(np.abs(contrasts) @ (response[rows] * np.linalg.norm(offsets, axis=1)))
+        return float(miss) if miss > bending else 0.0
+
+
+def _least_but_zero(values: Array, count: int) -> Indices:
+    rows = np.argsort(values, kind="stable")
+    return rows[values[rows] > 0][:count]
 
 
 def natural_slopes(space: Space, x: Array) -> Array:

@@ -15,8 +15,9 @@ def stand_ins(steps: Array, x: Array, runs: Pool) -> Indices:
     parts = np.abs((runs.x - x) / scale @ np.linalg.pinv(steps / scale))
     largest = parts.max(1, keepdims=True)
     is_alike = (largest > 1 / TUNING.reuse_factor) & (largest < TUNING.reuse_factor)
-    is_alike &= parts.sum(1, keepdims=True) - largest <= TUNING.reuse_angle * largest
-    serves = is_alike & (parts == largest)
+    # Only a step in one parameter alone can show that it has no effect.
+    angle = np.where((steps != 0).sum(1) == 1, TUNING.no_response, TUNING.reuse_angle)
+    serves = is_alike & (parts.sum(1, keepdims=True) - parts <= angle * largest)
     misfit = np.where(serves, np.abs(np.log(np.where(serves, parts, 1))), np.inf)
     return np.where(serves.any(0), misfit.argmin(0), -1)
 

@@ -19,6 +19,8 @@ class SlopeTuning:
     """As a share of the response aimed at. The trip through the unit cube moves other values by a last digit."""
     clear: float = 3.0
     """A response counts as seen when it is so many times its error."""
+    bending: float = 3.0
+    """A response r leaves the outputs' plane by at most so many times r² / size. For a decay it is about 2."""
     neighbours: int = 3
     """Stored runs for each term of a plane, for a first guess at the slopes."""
     noise_runs: int = 3
