@@ -142,14 +142,20 @@ class _Settling:
     def _surest(self, measured: Information | None) -> Information:
         """What the differences gave, unless they are rough and an emulator does better."""
         runs = self._context.pool(held=False).usable
-        if measured is None or not is_conclusive(measured, runs):
-            emulated = self._information(self._emulated()[0])
-            return emulated if measured is None or is_conclusive(emulated, runs) else measured
-        if measured.roughest <= TUNING.rough_slopes:
+        if measured is None:
+            return self._information(self._emulated()[0])
+        if measured.surely_flat and measured.roughest <= TUNING.rough_slopes:
             return measured
         emulated = self._information(self._emulated()[0])
-        agrees = emulated.fixed.shape == measured.fixed.shape and is_conclusive(emulated, runs)
-        return emulated if agrees and emulated.roughest < measured.roughest else measured
+        if not is_conclusive(emulated, runs):
+            return measured
+        more = emulated.fixed.shape[1] - measured.fixed.shape[1]
+        if more > 0:
+            # An emulator straightens a curved ridge into a long valley, so only a short one counts.
+            sd = np.linalg.norm(emulated.fixed, axis=1) / emulated.slopes.lengths
+            return emulated if sd.max() < TUNING.emulated_sd else measured
+        is_surer = emulated.roughest < measured.roughest or not is_conclusive(measured, runs)
+        return emulated if more == 0 and is_surer else measured
 
     def _measure(self, differences: Differences, used: set[int], gap: float) -> Array | None:
         """Add a batch of steps, and give its centre; None if the budget has no room for it.

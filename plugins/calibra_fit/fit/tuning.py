@@ -46,6 +46,8 @@ class FitTuning:
     """In lengths. Slopes change by about as much as the fit moves, so beyond this they are measured again."""
     rough_slopes: float = 0.1
     """Where differences may be wrong by more than this share, an emulator of all nearby runs may do better."""
+    emulated_sd: float = 0.7
+    """In lengths: the widest sd that an emulator may give a direction in which differences saw nothing."""
     most_slope_batches: int = 6
     """Two, and then one for each such move. Gauss-Newton steps that need more are not converging."""
     earlier_centres: int = 4

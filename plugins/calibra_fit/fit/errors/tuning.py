@@ -19,7 +19,7 @@ class ErrorTuning:
     """The same, of what nuisance parameters absorb: their profile is damped."""
     cancelled: float = 1e-5
     """Effects that cancel to this share are on a ridge. Three exponentials, which is as bad as fits get, reach 3e-5."""
-    nearly_cancelled: float = 5e-3
+    nearly_cancelled: float = 0.03
     """All that four printed digits can show. It counts if the combination has round numbers, as by chance few do."""
     wide_sd: float = 0.7
     """In lengths. A direction without a seen response is flat too, if its sd is known to exceed this."""
@@ -33,7 +33,7 @@ class ErrorTuning:
     """The second difference over which a prior's width is measured: 2 sds either side of a normal one."""
     smooth_prior: float = 10.0
     """A prior whose local curvature is within this factor of that has no kink or straight flank here."""
-    round_tolerance: float = 0.03
+    round_tolerance: float = 0.05
     """How near a power or a factor must be to a half or a whole number, to be written as one."""
     level: float = 0.95
 

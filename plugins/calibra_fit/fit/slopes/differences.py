@@ -30,7 +30,7 @@ class Differences:
     def __init__(self, space: Space, loss: Loss, x: Array, y: Array, runs: Pool) -> None:
         self.space, self._loss = space, loss
         self.scales = scales = Scales.of(space, loss, x, y, runs)
-        self.lengths = scales.lengths(scales.guess(x, y, runs))
+        self.lengths = scales.first_lengths(x, y, runs)
         self._batches: list[Batch] = []
         self._axis_steps = np.zeros(len(x))
         rounded = np.sqrt(2) * float(scales.responses(rounding(loss, y, runs)))
@@ -44,14 +44,14 @@ class Differences:
         return np.vstack([each.offsets for each in self._batches]), np.vstack([each.changes for each in self._batches])
 
     def steps(self, x: Array, y: Array) -> Array:
-        """(d, d) the next batch, a step a row. Either sign will do, but for steps that go back along an axis."""
+        """(d, d) the next batch, a step a row. Either sign will do."""
         whole_step = self.space.integer / natural_slopes(self.space, x)
         if not self._batches:
             self._axis_steps = np.maximum(np.maximum(self._share * self.lengths, whole_step), TUNING.shortest_step)
             return np.diag(self._axis_steps)
         slopes = self.slopes(x)
         responses = self.scales.responses(slopes.jacobian.T) * self._axis_steps
-        is_lost = ~self._stacked()[0].astype(bool).any(0) | ~self._along_axes(self._batches[0].offsets).any(0)
+        is_lost = ~self._along_axes(self._batches[0].offsets).any(0)
         is_still = ~is_lost & (responses <= TUNING.no_response * self._share * self.scales.size)
         steps = np.diag(np.where(is_still, np.maximum(TUNING.far_step, whole_step), self._axis_steps))
         mixed = np.flatnonzero(~(self.space.integer | is_lost | is_still))
@@ -81,18 +81,23 @@ class Differences:
         batch = Batch(x, made.x - x, made.y - y)
         if self._batches and len(made):
             self._noise = max(self._noise, self._jitter(batch, x) or 0)
+        if not self._batches:
+            # The guess may be far off, and the weights rest on the lengths.
+            step, axis = np.nonzero(self._along_axes(batch.offsets))
+            secants = np.zeros((len(y), len(x)))
+            secants[:, axis] = batch.changes[step].T / batch.offsets[step, axis]
+            self.lengths[axis] = self.scales.lengths(secants)[axis]
         self._batches.append(batch)
-        self.lengths = self.scales.lengths(self.slopes(x).jacobian)
         if len(self._batches) == 1:
             reach = np.linalg.norm((stored.x - x) / self.lengths, axis=1)
             rows: Indices = np.argsort(reach, kind="stable")
             rows = rows[reach[rows] > TUNING.first_share[0] / 100][: TUNING.noise_runs]
             # Without evidence, assume the noise for which the axis steps were the best choice.
-            bound = self._share**2 * self.scales.size
+            bound = assumed = self._share**2 * self.scales.size
             if len(rows):
                 near = Batch(x, stored.x[rows] - x, stored.y[rows] - y)
                 bound = self._jitter(near, x) or min(bound, float(np.median(self._surprises(near, x)[0])))
-            self._noise = max(self._least_noise, bound)
+            self._noise = max(self._least_noise, bound, assumed / TUNING.noise_range)
 
     def _surprises(self, batch: Batch, x: Array) -> tuple[Array, Array]:
         """(k,) how far each run lies from the plane so far, for each run behind that; and what bending explains."""
@@ -136,9 +141,9 @@ class Differences:
 def least_squares(design: Array, lengths: Array, size: float) -> tuple[Array, Array]:
     """The pseudo-inverse (d, k) of a weighted design (k, d), and the covariance (d, d) of what it estimates.
 
-    Along a direction that no row takes, the slope is 0 give or take a whole `size` for each length.
+    Along a direction that no row takes, the slope is 0 with a vast error.
     """
-    rows = np.vstack([design / lengths, np.eye(len(lengths)) / (TUNING.clear * size)])
+    rows = np.vstack([design / lengths, np.eye(len(lengths)) / (TUNING.unseen_slope * size)])
     orthogonal, triangle = np.linalg.qr(rows)
     root = np.linalg.inv(triangle) / lengths[:, None]
     return root @ orthogonal[: len(design)].T, root @ root.T

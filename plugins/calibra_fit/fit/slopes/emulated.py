@@ -13,7 +13,7 @@ from calibra_fit.fit.tuning import TUNING as FIT
 def emulated_slopes(context: StageContext, x: Array, y: Array, runs: Pool, scales: Scales) -> Slopes:
     """At x, from the usable runs nearest to it."""
     noisy, d = context.noisy, len(x)
-    lengths = scales.longest if noisy else scales.lengths(scales.guess(x, y, runs))
+    lengths = scales.longest if noisy else scales.first_lengths(x, y, runs)
     count = (FIT.neighbours if noisy else TUNING.emulated_neighbours) * (d + 1)
     near = runs.where(nearest_rows(x / lengths, runs.x / lengths, count))
     if len(near) < d + 3:

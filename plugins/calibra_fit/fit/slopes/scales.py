@@ -65,6 +65,12 @@ class Scales:
         spread[spread == 0] = 1
         return np.asarray(np.linalg.lstsq(offsets / spread, changes, rcond=1e-4)[0].T / spread)
 
+    def first_lengths(self, x: Array, y: Array, runs: Pool) -> Array:
+        """(d,) the shorter of two guesses, since a run at another optimum has near outputs and flattens `guess`."""
+        rows = _least_but_zero(np.linalg.norm(runs.x - x, axis=1), TUNING.close_neighbours * len(x))
+        close = np.asarray(np.linalg.lstsq(runs.x[rows] - x, runs.y[rows] - y, rcond=1e-2)[0].T)
+        return np.minimum(self.lengths(self.guess(x, y, runs)), self.lengths(close))
+
     def jitter(self, x: Array, y: Array, runs: Pool) -> float:
         """The response by which the nearest runs scatter about their plane, if bending cannot explain it; or else 0."""
         response = self.responses(runs.y - y)

@@ -23,9 +23,15 @@ class SlopeTuning:
     """A response r leaves the outputs' plane by at most so many times r² / size. For a decay it is about 2."""
     neighbours: int = 3
     """Stored runs for each term of a plane, for a first guess at the slopes."""
+    close_neighbours: int = 2
+    """For each parameter, for a second guess from the very nearest."""
+    noise_range: float = 10.0
+    """Steps are made for no less than a tenth of the noise that is assumed, so a later fit can use them again."""
+    unseen_slope: float = 1e3
+    """In sizes for each length: the error of a slope that nothing has measured."""
     noise_runs: int = 3
     """The nearest stored runs that show a solver's jitter. Farther ones show mostly curvature."""
-    reuse_factor: float = 10.0
+    reuse_factor: float = 5.0
     """A stored run stands in for a step if its length is within this factor,"""
     reuse_angle: float = 0.05
     """and its parts along the other steps are at most this share of that."""
