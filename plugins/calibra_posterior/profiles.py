@@ -34,16 +34,16 @@ class _ModeSurface(Surface):
 
     def __init__(self, model: ModeModel, draws: Array) -> None:
         self._model, self._target = model, model.target
-        d, outputs = self._target.d, len(model.best)
+        d = self._target.d
         y, root = model.best[None], model.root(draws[:1, :d])
-        shared = self._target.marginalise(y, model.mode.u[None], root).directions
+        is_shared = self._target.marginalise(y, model.mode.u[None], root).directions is not None
         # A loss can optimise its own parameters only if nothing else shares the misfit with them.
-        self._is_joint = shared is not None and len(self._target.own) > 0
+        self._is_joint = is_shared and len(self._target.own) > 0
         self.draws = draws if self._is_joint else draws[:, :d]
         spread = np.atleast_2d(np.cov(self.draws.T, bias=True))[d:, d:]
         self._own_precision = np.linalg.pinv(spread, hermitian=True)
         scale = np.append(model.mode.scale, np.sqrt(np.diag(spread)) + 1e-9)
-        super().__init__(self._target.space, scale, outputs * (d + (0 if shared is None else shared.shape[2])))
+        super().__init__(self._target.space, scale, self._target.width(0 if root is None else root.shape[2]))
         usual = np.sqrt(np.mean(self._errors(draws[thinned(len(draws), _TUNING.probes), :d]) ** 2))
         self._largest_error = max(_TUNING.negligible_error, _TUNING.beyond_checked * usual)
 
@@ -88,4 +88,4 @@ def profile(posterior: EmulatedPosterior, z: Array) -> dict[str, Any]:
         surface = _ModeSurface(posterior.models[j], z[owner == j])
         draws = surface.draws
         modes.append(trace(surface, draws[thinned(len(draws), _TUNING.starts)], draws))
-    return profile_fields(modes)
+    return profile_fields(modes, "intervals")

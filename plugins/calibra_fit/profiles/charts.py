@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, Chart, Curve, Guides, Mark, NumberAxis, Panel, Space, StudyRecord, joined, sheets
-from calibra_fit.profiles.result import HIGHEST_RISE, THRESHOLD, Profiled
+from calibra_fit.profiles.result import HIGHEST_RISE, THRESHOLD, ProfileCurves
 
 _MOST_PANELS = 32
 """What a page holds."""
 
 
-def profile_charts(result: Profiled, study: StudyRecord, name: str = "profiles") -> Iterator[Chart]:
+def profile_charts(result: ProfileCurves, study: StudyRecord, name: str = "profiles") -> Iterator[Chart]:
     names, grid, rise = result.profile_parameter, result.profile_grid, result.profile_rise
     if names is not None and grid is not None and rise is not None:
         profiles = list(zip(names.tolist(), grid, rise, strict=True))

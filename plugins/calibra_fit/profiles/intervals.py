@@ -114,8 +114,8 @@ def _curve(traces: Sequence[Trace], floor: float) -> tuple[Array, Array]:
     return grid, np.fmin.reduce(roots) ** 2
 
 
-def profile_fields(modes: Sequence[Sequence[Trace]]) -> dict[str, Any]:
-    """The fields of `Profiled`, from each parameter's trace in each mode."""
+def profile_fields(modes: Sequence[Sequence[Trace]], key: str) -> dict[str, Any]:
+    """The fields of `ProfileCurves`, and the intervals under `key`, from each parameter's trace in each mode."""
     floor = float(np.fmin.reduce(np.concatenate([trace.loss for mode in modes for trace in mode])))
     if np.isnan(floor):
         return {}
@@ -125,7 +125,7 @@ def profile_fields(modes: Sequence[Sequence[Trace]]) -> dict[str, Any]:
     size = max(len(grid) for grid, _ in curves)
     grids = np.array([np.pad(grid, (0, size - len(grid)), "edge") for grid, _ in curves])
     return {
-        "intervals": {name: interval for name, interval in intervals.items() if interval},
+        key: {name: interval for name, interval in intervals.items() if interval},
         "profile_parameter": np.array(space.names),
         "profile_grid": space.decode(grids.T).T,
         "profile_rise": np.array([np.pad(rise, (0, size - len(rise)), constant_values=np.nan) for _, rise in curves]),

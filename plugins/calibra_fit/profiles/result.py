@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
-from calibra import Along, Array, StageResult, number
+from calibra import Along, Array, StageResult, TextTable, number, rounded
 
 THRESHOLD = 1.92
 """Half the 95% point of a chi-square with one degree of freedom."""
@@ -32,24 +32,42 @@ class ProfileInterval(BaseModel):
     def _without_blanks(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {key: value for key, value in dump(self).items() if value is not None}
 
-    def words(self, digits: int) -> str:
-        """For a table, with this many significant digits."""
+    def words(self, digits: int = 4, error: float | None = None) -> str:
+        """For a table: down to the digits of an error, or else with this many significant ones."""
         ends = (self.low, self.low_limit, self.low_bound_of), (self.high, self.high_limit, self.high_bound_of)
         remarks = [f" (bound of {other})" if other else _LIMITS[limit] for _, limit, other in ends]
         if self.low_limit == self.high_limit == "bound" and not (self.low_bound_of or self.high_bound_of):
             return "bound to bound"
-        return f"{number(self.low, digits)}{remarks[0]} to {number(self.high, digits)}{remarks[1]}"
+        # On a log scale an end may lie far below the error, and must not then read 0.
+        low, high = (rounded(end, error) if error and error < abs(end) else number(end, digits) for end, _, _ in ends)
+        return f"{low}{remarks[0]} to {high}{remarks[1]}"
 
 
-class Profiled(StageResult):
-    """A result with profiles. Values are in natural units."""
+class ProfileCurves(StageResult):
+    """A result with profiles. Values are in natural units, and a short curve is padded with its last."""
 
-    intervals: dict[str, ProfileInterval] = {}
-    """At 95%."""
     profile_parameter: Annotated[NDArray[Any] | None, Along("profile_parameter")] = None
     profile_grid: Annotated[Array | None, Along("profile_parameter", "profile_point")] = None
     profile_rise: Annotated[Array | None, Along("profile_parameter", "profile_point")] = None
     """The rise of the loss; NaN where the runs do not reach."""
+
+
+class Profiled(ProfileCurves):
+    intervals: dict[str, ProfileInterval] = {}
+    """At 95%."""
+
+
+class FitProfiles(ProfileCurves):
+    """For a fit, whose `intervals` are those of its standard errors."""
+
+    profile_intervals: dict[str, ProfileInterval] = {}
+    """At 95%."""
+
+    def profile_tables(self, errors: Mapping[str, float | None]) -> list[TextTable]:
+        """One or none, with the digits that these standard errors call for."""
+        rows = [[name, each.words(error=errors.get(name))] for name, each in self.profile_intervals.items()]
+        caption = 'Profile likelihoods, which follow the model\'s curvature. At "or beyond", the runs reach no further'
+        return [TextTable(["parameter", "95% profile interval"], rows, caption)] if rows else []
 
 
 def flat_profiles(fields: Mapping[str, Any]) -> list[str]:

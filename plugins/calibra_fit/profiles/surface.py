@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibra import Array, Indices, Mask, Space
-from calibra.numerics import bounded_step, levenberg_marquardt
+from calibra.numerics import bounded_step, levenberg_marquardt, row_blocks
 
 Expansion = tuple[Array, Array, Array]
 """Values (k,), gradients (k, D) and Gauss-Newton matrices (k, D, D)."""
@@ -33,8 +33,6 @@ class _SurfaceTuning:
     """Below this, the penalty is under half the tolerance."""
     difference: float = 0.01
     """In sds: the step for the penalty's slope."""
-    most_entries: int = 2**21
-    """Of the derivatives dy/dx held at once: 16 MB, of which a loss makes several copies."""
 
 
 _TUNING = _SurfaceTuning()
@@ -49,13 +47,13 @@ def _gain(z: Array, gradient: Array, matrix: Array, free: Mask) -> Array:
 class Surface(ABC):
     """A loss of z, on m emulated outputs. `scale` (D,) is about an sd of each."""
 
-    def __init__(self, space: Space, scale: Array, entries: int) -> None:
-        """`entries` is the size of the largest array that one point needs, such as m × d."""
+    def __init__(self, space: Space, scale: Array, width: int) -> None:
+        """`width` is as for `row_blocks`. Derivatives are d times as large, and only a block's are held at once."""
         self.space, self.scale = space, scale
         self.integer = np.append(space.integer, np.zeros(len(scale) - len(space), bool))
         self.stretch = np.ones(len(space))
         """(d,) the factor on the rise of each parameter's profile."""
-        self._block = max(_TUNING.most_entries // entries, 1)
+        self._width = width
         self._known: dict[bytes, tuple[float, Array, Array]] = {}
 
     @abstractmethod
@@ -70,16 +68,13 @@ class Surface(ABC):
     def believes(self, z: Array, axis: Indices) -> Mask:
         """(k,) any further test of minima that were found with `axis` (k,) held."""
 
-    def _blocks(self, count: int) -> list[slice]:
-        return [slice(start, start + self._block) for start in range(0, count, self._block)]
-
     def trusts(self, z: Array, axis: Indices, most_doubt: Array) -> Mask:
         """(k,) whether the loss at these minima, found with `axis` (k,) held, is that of the profile."""
         value, gradient, matrix = self.expansions(z)
         free = (np.arange(z.shape[1]) != axis[:, None]) & ~self.integer
         gain = self.stretch[axis] * _gain(z, gradient, matrix + np.diag(self.scale**-2), free)
         trusted = np.isfinite(value) & (gain < _TUNING.held_back)
-        for rows in self._blocks(len(z)):
+        for rows in row_blocks(len(z), self._width):
             trusted[rows] &= self.doubt(z[rows, : len(self.space)]) < most_doubt[rows]
             trusted[rows] &= self.believes(z[rows], axis[rows])
         return trusted
@@ -87,7 +82,7 @@ class Surface(ABC):
     def expansions(self, z: Array) -> Expansion:
         """`expand`, in blocks. It remembers the points of the latest `minimise`, since a loss may be slow."""
         new = np.array([point for point in z if point.tobytes() not in self._known])
-        for rows in self._blocks(len(new)):
+        for rows in row_blocks(len(new), self._width):
             with np.errstate(all="ignore"):
                 value, gradient, matrix = self.expand(new[rows])
             usable = np.isfinite(value) & np.isfinite(gradient).all(1) & np.isfinite(matrix).all((1, 2))
@@ -105,7 +100,7 @@ class Surface(ABC):
         value, gradient, matrix = self.expansions(z)
         d = len(self.space)
         steps, weight = _TUNING.difference * self.scale[:d], np.sqrt(2 * _TUNING.penalty)
-        for block in self._blocks(len(z)):
+        for block in row_blocks(len(z), self._width):
             doubt = self.doubt(z[block, :d])
             value[block] += _TUNING.penalty * doubt**4
             matters = np.flatnonzero(doubt > _TUNING.slight_doubt)
