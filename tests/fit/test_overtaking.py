@@ -1,13 +1,15 @@
 import pytest
 from cluster.jobs import results, stored_runs
+from cluster.kills import kill_once
 from cluster.test_resuming import cut_store, journal_only  # noqa: F401
 from studies import write_study
 
 import calibra
 
 NEEDLE = """
-import math
+import math, time
 def simulate(p, context):
+    time.sleep({seconds})
     shape = 0.3 * math.exp(-((p["a"] - 0.3) ** 2) / 0.1) + 0.7 * math.exp(-(((p["a"] - 0.9) / 0.004) ** 2))
     return {{"time": [0, 1, 2], "y": [shape * t + {noise} for t in (1, 2, 3)]}}
 """
@@ -47,12 +49,12 @@ class Restless(Reader):
 """
 
 
-def study_with_visit(folder, at, *, noise="0", reader="Reader", budget=40):
+def study_with_visit(folder, at, *, noise="0", reader="Reader", seconds=0):
     (folder / "own_stages.py").write_text(STAGES)
     stages = f"""
     [fit]
     optimizer = {{ plugin = "trust-region", restarts = 0 }}
-    max_runs = {budget}
+    max_runs = 40
     [reader]
     plugin = "own_stages.py:{reader}"
     at = []
@@ -61,7 +63,11 @@ def study_with_visit(folder, at, *, noise="0", reader="Reader", budget=40):
     at = {at}
     """
     return write_study(
-        folder, stages, model=NEEDLE.format(noise=noise), parameters="a = { bounds = [0, 1] }", data=DATA
+        folder,
+        stages,
+        model=NEEDLE.format(noise=noise, seconds=seconds),
+        parameters="a = { bounds = [0, 1] }",
+        data=DATA,
     )
 
 
@@ -80,6 +86,14 @@ def test_a_better_later_run_improves_the_fit_and_all_that_rests_on_it(tmp_path, 
         calibra.run(study, store, workers=1)
         assert stored_runs(store) == stored_runs(whole) and results(store) == results(whole)
     assert calibra.run(study, workers=1).summary() == summary
+
+
+def test_a_kill_while_the_fit_runs_again_changes_nothing(tmp_path):
+    study, unbroken = study_with_visit(tmp_path, [0.902], seconds=0.04), tmp_path / "unbroken.zarr"
+    assert kill_once(study, "everyone", after="overtaken", delay=0.05, workers=1)
+    resumed = calibra.run(study, workers=1).store
+    calibra.run(study, unbroken, workers=1)
+    assert stored_runs(resumed) == stored_runs(unbroken) and results(resumed) == results(unbroken)
 
 
 def test_a_lucky_run_overtakes_nothing_and_a_stage_that_always_says_so_still_ends(tmp_path):

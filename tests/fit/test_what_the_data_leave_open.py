@@ -78,3 +78,15 @@ def test_as_many_parameters_as_values_is_a_caution(tmp_path):
     result = fit_curve(tmp_path, lambda p: decay(p, TIME[[0, 9]]), DECAY, DATA[[0, 9]], time=TIME[[0, 9]], sd=0.05)
     assert "2 values for 2 parameters" in failed_checks(result)["enough data"]
     assert result.standard_errors.notna().all()
+
+
+def test_a_fit_at_the_edge_of_a_jump_has_not_converged(tmp_path):
+    result = fit_curve(tmp_path, lambda p: decay(p) + 9 * (p["a"] > 4), DECAY, sd=0.05)
+    assert "convergence" in failed_checks(result)
+
+
+def test_a_parameter_on_a_plateau_gets_no_error_from_a_far_step(tmp_path):
+    parameters = DECAY | {"cap": {"bounds": [0.1, 12]}}
+    data = decay({"a": 5, "k": 0.6}) + 0.05 * (-1) ** np.arange(len(TIME))
+    fit = fit_curve(tmp_path, lambda p: np.minimum(decay(p), p["cap"]), parameters, data).summary()["fit"]
+    assert fit["undetermined"] == ["cap"]

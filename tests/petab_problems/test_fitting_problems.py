@@ -20,10 +20,13 @@ def test_a_problem_is_fitted_and_its_runs_outlive_a_correction(tmp_path):
             measurements="observableId|simulationConditionId|time|measurement" + rows,
         )
         summary = calibra.run(path, workers=1).summary()
-        (decay, s, b), _ = optimize.curve_fit(lambda t, k, s, b: s * np.exp(-k * t) + b, TIMES, values, (1, 40, 5))
+        (decay, s, b), covariance = optimize.curve_fit(
+            lambda t, k, s, b: s * np.exp(-k * t) + b, TIMES, values, (1, 40, 5)
+        )
         sd = np.std(values - s * np.exp(-decay * TIMES) - b)
         assert summary["fit"]["parameters"] == pytest.approx({"decay": decay}, rel=5e-3)
         assert summary["fit"]["nuisance"] == pytest.approx({"s": s, "b": b, "sd": sd}, rel=5e-3)
+        assert summary["fit"]["standard_errors"]["decay"] == pytest.approx(covariance[0, 0] ** 0.5, rel=0.01)
         return summary
 
     first = fit()

@@ -129,7 +129,11 @@ def _judged(context: StageContext, settled: Settled) -> dict[str, Any]:
     jacobian = information.clean_jacobian[:, ~information.held]
     noise = context.loss.noise_model(best.y, jacobian)
     fields = error_fields(information, noise, context.pool(held=False).usable, settled.lack)
-    return fields | examine(context, best.x, best.y, jacobian, noise) | {"blocked": settled.blocked}
+    return (
+        fields
+        | examine(context, best.x, best.y, jacobian, noise)
+        | {"blocked": settled.blocked, "stuck": settled.stuck}
+    )
 
 
 def _screening_start(context: StageContext) -> Array | None:

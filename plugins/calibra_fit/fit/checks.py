@@ -18,14 +18,14 @@ _EFFECTS: dict[Effect, str] = {
     "slight": "{} changes the outputs too little for these data to determine it. "
     f"Measure where it matters, state a prior, or {_FIX}.",
 }
-_LACKS: dict[Lack, str] = {
-    "runs": "too few runs lie near the best fit. Raise max_runs and run again: the runs so far are kept.",
-    "failures": "runs next to the best fit failed. Find out why, or set bounds that keep clear of them.",
-    "roughness": "the outputs are too rough near the best fit. "
-    "Print more digits, or tighten the solver's tolerance, or add a [posterior] table.",
-    "noise": "the simulator's noise hides the effect of some parameters. Raise max_runs, or add a [posterior] table.",
-    "values": "no values are left over to estimate the noise from. Add an sd column, or set sd under [likelihood].",
+LACKS: dict[Lack, tuple[str, str]] = {
+    "runs": ("too few runs lie near it", "Raise max_runs and run again: the runs so far are kept"),
+    "failures": ("runs next to it failed", "Find out why, set bounds that keep clear of them"),
+    "roughness": ("the outputs near it are too rough", "Print more digits, tighten the solver's tolerance"),
+    "noise": ("the simulator's noise hides the effect of some parameters", "Raise max_runs"),
+    "values": ("no values are left over to estimate the noise from", "Add an sd column, or set sd under [likelihood]"),
 }
+"""Each cause of missing standard errors, and its remedy."""
 
 
 def checks(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
@@ -42,7 +42,13 @@ def _search(fit: FitResult) -> Iterator[Check]:
         yield Check("real run", False, f"No fresh run confirms this fit. {remedy}")
     elif (fit.disagreement or 0) > _LARGE_DISAGREEMENT:
         yield Check("real run", False, "Fresh runs at this fit differ from the emulator's prediction. Raise max_runs.")
-    if fit.stopped in ("converged", "exhausted"):
+    if fit.stuck and fit.stopped != "max_runs":
+        text = (
+            "The slopes at the best fit promise a much better one, but steps along them did not find it. "
+            "See whether the outputs jump there, or choose another optimizer under [fit]."
+        )
+        yield Check("convergence", False, text)
+    elif fit.stopped in ("converged", "exhausted"):
         yield Check("convergence", True, "The search for it ended by itself, within its budget.")
     elif fit.stopped == "max_runs":
         remedy = "Raise max_runs and run again: the runs so far are kept."
@@ -75,7 +81,11 @@ def _determination(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
         )
         yield Check("enough data", False, text)
     if fit.lack:
-        yield Check("standard errors", False, f"The fit has no standard errors, since {_LACKS[fit.lack]}")
+        cause, remedy = LACKS[fit.lack]
+        posterior_serves = fit.lack in ("failures", "roughness", "noise")
+        remedy += ", or add a [posterior] table" if posterior_serves else ""
+        if not (posterior_serves and "posterior" in study.stages):
+            yield Check("standard errors", False, f"The fit has no standard errors, since {cause}. {remedy}.")
     elif fit.undetermined:
         yield Check("undetermined", False, " ".join([*_without_effect(fit), *map(_ridge, fit.ridges)]))
     elif fit.standard_errors:

@@ -45,13 +45,16 @@ def _estimates(fit: FitResult, whole: Space, names: Sequence[str]) -> Chart:
     x = space.encode(np.array([value, low, high]))
     marks: list[Mark] = [
         Strokes(x[1], row, x[2], row, weight="thick", label="95% interval"),
-        Points(x[0, ~is_loose], row[~is_loose], label="best fit"),
+        Points(x[0, ~is_loose], row[~is_loose], role="data", large=True, label="best fit"),
         Points(x[0, is_loose], row[is_loose], role="alert", hollow=True, label="undetermined"),
     ]
     with np.errstate(all="ignore"):
         lower, upper = 100 * (np.array([low, high]) - value) / np.where(value == 0, np.nan, np.abs(value))
     shown = np.isfinite(lower)
-    relative: list[Mark] = [Strokes(lower, row, upper, row, weight="thick"), Points(0, row[shown])]
+    relative: list[Mark] = [
+        Strokes(lower, row, upper, row, weight="thick"),
+        Points(0, row[shown], role="data", large=True),
+    ]
     panels = [bounds_panel(space, marks), Panel(relative, NumberAxis("% of the value"), NameAxis(names))]
     caption = "The best fit and its 95% intervals: between each parameter's bounds, and as a share of its value."
     return Chart("estimates", caption, table, panels, columns=1)

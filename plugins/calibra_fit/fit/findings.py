@@ -20,7 +20,7 @@ from calibra import (
     number,
     rounded,
 )
-from calibra_fit.fit.checks import checks, figure, with_error
+from calibra_fit.fit.checks import LACKS, checks, figure, with_error
 from calibra_fit.fit.result import FitResult, Score
 from calibra_fit.residuals import residual_checks
 
@@ -91,7 +91,7 @@ def _caveats(fit: FitResult) -> list[Caveat]:
     if fit.intervals:
         limit = "Standard errors take the model to be linear near the best fit, and know of no other optimum."
         return [Caveat(f"{limit} Add a [posterior] table for intervals that need neither.")]
-    return [] if fit.undetermined else [Caveat("This fit has no standard errors. Add a [posterior] table.")]
+    return [] if fit.standard_errors else [Caveat("This fit has no standard errors. Add a [posterior] table.")]
 
 
 def _sentences(fit: FitResult, space: Space) -> Iterator[str]:
@@ -115,10 +115,12 @@ def _sentences(fit: FitResult, space: Space) -> Iterator[str]:
 
 
 def _error_sentences(fit: FitResult) -> Iterator[str]:
+    if fit.lack:
+        yield f"The fit has no standard errors, since {LACKS[fit.lack][0]}."
     if not fit.intervals:
         return
     simulator = " They include the simulator's own noise." if fit.stochastic else ""
-    yield f"The standard errors rest on {fit.noise_model}.{simulator}"
+    yield f"The standard errors rest on this noise model: {fit.noise_model}.{simulator}"
     names, correlations = fit.correlations
     first, second = np.nonzero(np.triu(np.abs(correlations), 1) >= _STRONG_CORRELATION)
     strongest = sorted(zip(first, second, strict=True), key=lambda pair: -abs(correlations[pair]))
@@ -217,7 +219,7 @@ def _methods(fit: FitResult, study: StudyRecord) -> Description:
         source = "an emulator" if fit.stochastic else "runs next to the best fit"
         quantile = "normal quantiles" if fit.dof is None else f"Student's t with {fit.dof:,.0f} degrees of freedom"
         sentences.append(
-            f"Standard errors come from the Gauss-Newton curvature, with slopes from {source}, under "
-            f"{fit.noise_model}. Intervals use {quantile}, on each parameter's scale."
+            f"Standard errors come from the Gauss-Newton curvature, with slopes from {source}, and from this noise "
+            f"model: {fit.noise_model}. Intervals use {quantile}, on each parameter's scale."
         )
     return Description(" ".join(sentences), search.references)

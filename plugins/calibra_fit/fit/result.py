@@ -84,6 +84,8 @@ class FitResult(Examined):
     unstored_evaluations: int = 0
     blocked: bool = False
     """Whether the slope at the best fit points downhill into failed runs."""
+    stuck: bool = False
+    """Whether it promises a much better fit, which steps along it did not find."""
     overtaken_by: tuple[str, int] | None = None
     """The other stage, and its run, that beat an earlier fit."""
 

@@ -30,6 +30,8 @@ class Settled:
     """Whether they point downhill into failed runs."""
     unfinished: bool = False
     """Whether they promise a better fit, for which no runs were left."""
+    stuck: bool = False
+    """Whether they promise a much better one, which steps did not find."""
 
 
 def runs_to_keep(context: StageContext) -> int:
@@ -135,9 +137,10 @@ class _Settling:
         information = self._surest(information)
         newton = Newton(information, self._objective)
         blocked = newton.is_blocked(self._best, context.pool())
-        gain = newton.step(self._best.x, self._best.y)[1]
-        unfinished = information.known and not context.left and gain > TUNING.blocked_gain + newton.doubt
-        return Settled(self._best, information, lack, blocked, unfinished and not blocked)
+        gain = newton.step(self._best.x, self._best.y)[1] - newton.doubt if information.known and not blocked else 0
+        unfinished = not context.left and gain > TUNING.blocked_gain
+        stuck = gain > TUNING.kink_gain * (len(context.space) + 1)
+        return Settled(self._best, information, lack, blocked, unfinished, stuck)
 
     def _surest(self, measured: Information | None) -> Information:
         """What the differences gave, unless they are rough and an emulator does better."""

@@ -36,6 +36,8 @@ class FitTuning:
     """In log-likelihood: that of a tenth of a standard error. Less is not worth a run."""
     blocked_gain: float = 0.045
     """That of 0.3 standard errors. A fit that leaves more is not the best one."""
+    kink_gain: float = 1.0
+    """For each parameter. At a minimum on a kink, such as Laplace noise has, slopes promise about half of this."""
     fewest_in_wall: int = 2
     """One failed run may be chance."""
     most_newton_steps: int = 10
