@@ -18,12 +18,12 @@ class _PolynomialTuning:
     """The fit's time goes as their cube, and is about a second here."""
     points_per_term: int = 2
     spare_points: int = 60
-    tolerance: float = 0.01
-    """Of the cross-validated error's root mean square: a twelfth of what an emulator is allowed at the least."""
-    worst: float = 0.05
+    tolerance: float = 0.02
+    """Of the cross-validated error's root mean square: it bounds the error of a mean, in posterior sds."""
+    worst: float = 0.2
     depth: float = 10.0
     """At so much log density below the best point, errors may be twice as large, and so on."""
-    hopeless: float = 30.0
+    hopeless: float = 20.0
     """One more degree does not mend an error of so many tolerances."""
     covered: float = 0.98
     """The polynomial stands within the ellipsoid that holds this share of its points."""

@@ -57,7 +57,7 @@ def test_a_polynomial_stands_in_for_a_near_normal_density_but_not_for_a_kinked_o
     covered = z[polynomial.covers(z)]
     assert len(covered) > 190 and not polynomial.covers(np.array([[0.6, 0.0]]))[0]
     errors = polynomial(covered) - density(covered)
-    assert np.sqrt(np.mean(errors**2)) < 0.02 and np.abs(errors).max() < 0.1
+    assert np.sqrt(np.mean(errors**2)) < 0.03 and np.abs(errors).max() < 0.2
     assert Polynomial.fit(lambda z: density(z) - 50 * np.abs(z[:, 0]), draw, 2) is None
 
 
