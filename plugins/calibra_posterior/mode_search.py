@@ -275,15 +275,15 @@ class ModeSearch:
     def _mismatch_emulator(self, ranked: Pool, rng: np.random.Generator) -> FittedEmulator | None:
         """An emulator, over the whole cube, of the outputs less the best run's; None if no run tells their scale."""
         one_a_cell = np.unique(np.round(ranked.x / _TUNING.resolution), axis=0, return_index=True)[1]
+        ranked = replace(ranked, y=ranked.y[:, thinned(ranked.y.shape[1])])  # A sample gives the mean mismatch.
         runs = ranked.where(np.sort(rng.permutation(one_a_cell)[: _TUNING.most_emulated]))
         far = gaps(runs.x, self.optima) > _TUNING.typical_distance
         if not far.any():
             return None
         typical = np.median(np.abs(runs.y[far] - ranked.y[0]), axis=0)
-        varies = np.flatnonzero(typical > 0)
-        if not len(varies):
+        varies = typical > 0
+        if not varies.any():
             return None
-        varies = varies[thinned(len(varies))]  # Of very many outputs, a sample gives their mean mismatch.
         mismatch = Warp(typical[varies], ranked.y[0, varies]).forward(runs.y[:, varies])
         return self._context.emulator.fit(runs.x, mismatch, FitContext(noisy=self._context.noisy, quick=True))
 
