@@ -19,8 +19,6 @@ from calibra import (
     ScatterMatrix,
     Strokes,
     StudyRecord,
-    cell_names,
-    grouped,
     joined,
     observed_columns,
     output_charts,
@@ -163,11 +161,10 @@ def _predictive(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Char
     caption = "The posterior's predictions at the observed points. The inner band holds 95% of the model's values"
     if posterior.predictive is not None:
         low, high = _band(posterior.predictive_band, posterior.predictive)
-        # Replicates share one band, which is then the surer for it. As text, one NaN equals another.
-        alike = zip(cell_names(table), median.tolist(), map(str, study.sd_column.tolist()), strict=True)
-        for rows in grouped(alike).values():
-            if len(rows) > 1:
-                low[rows], high[rows] = low[rows].mean(), high[rows].mean()
+        # Replicates share one band, which is then the surer for it.
+        kinds = np.c_[study.observations.index, median, np.nan_to_num(study.sd_column, nan=-1)]
+        alike = np.unique(kinds, axis=0, return_inverse=True)[1]
+        low, high = ((np.bincount(alike, end) / np.bincount(alike))[alike] for end in (low, high))
         table |= {"outer_low": low, "outer_high": high}
         caption += ", and the outer 95% of new measurements"
     misfit = (table["observed"] - median) / np.maximum(high - low, 1e-300)

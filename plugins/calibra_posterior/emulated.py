@@ -16,7 +16,7 @@ from calibra_posterior.mode_model import EmulatedPosterior, ModeModel, run_densi
 from calibra_posterior.modes import MOST_MODES, Mode, distinct, laplace
 from calibra_posterior.settings import USUAL_REPLICATES, PosteriorSettings
 from calibra_posterior.smc import NoDensityError, ParticleSampler
-from calibra_posterior.start import KnownModes, usable_runs
+from calibra_posterior.start import KnownModes, failed_points, usable_runs
 
 
 @dataclass(frozen=True)
@@ -144,8 +144,7 @@ class SequentialDesign:
     def _sample_modes(self, rng: np.random.Generator) -> list[ModeDesign]:
         """Fit an emulator to each mode and sample it. Modes without a mass to speak of are left out."""
         context = self._context
-        runs, pool = usable_runs(context), context.pool()
-        failed = pool.x[pool.failed]
+        failed, runs = failed_points(context), usable_runs(context)
         models = [ModeModel.learn(self._target, context.emulator, mode, runs, failed) for mode in self._modes]
         posterior = EmulatedPosterior(self._target, models)
         designs = []

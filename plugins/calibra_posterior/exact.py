@@ -13,7 +13,7 @@ from calibra_posterior.estimate import BREAKDOWNS, PREDICTIONS, PosteriorEstimat
 from calibra_posterior.mode_model import EmulatedPosterior, ModeModel
 from calibra_posterior.modes import MOST_MODES, Mode
 from calibra_posterior.smc import NoDensityError, ParticleSampler
-from calibra_posterior.start import KnownModes, usable_runs
+from calibra_posterior.start import KnownModes, failed_points, usable_runs
 from calibra_posterior.target import TargetDensity
 
 _FEWEST_BLOCKS = 4
@@ -100,5 +100,5 @@ def _emulators(context: StageContext, target: TargetDensity, chains: Chains, z: 
     pool = context.pool()
     runs = Replicates.of(np.vstack([pool.usable.x, target.snap(z)]), np.vstack([pool.usable.y, y]))
     modes = [Mode.of_draws(target, own) for own in separate(chains.z.reshape(-1, target.size), target.d)]
-    failed = pool.x[pool.failed]
+    failed = failed_points(context)
     return EmulatedPosterior(target, [ModeModel.learn(target, context.emulator, mode, runs, failed) for mode in modes])

@@ -157,11 +157,11 @@ class ModeSearch:
         return runs if len(self._space) <= _TUNING.few_parameters else runs // 2
 
     def _ranked(self) -> tuple[Pool, Array]:
-        """The runs with a finite objective and their values, the best first."""
+        """The runs with a finite objective and their values, the best first. Of very many outputs, only a sample."""
         pool = self._context.pool().usable
         value = self._objective.value(pool.x, pool.y)
         order = np.argsort(value, kind="stable")[: np.isfinite(value).sum()]
-        return pool.where(order), value[order]
+        return replace(pool, y=pool.y[:, thinned(pool.y.shape[1])]).where(order), value[order]
 
     def _run(self, name: str, x: Array) -> None:
         if len(x) > self._left:
@@ -184,7 +184,8 @@ class ModeSearch:
         context.repeat(name, *np.repeat(best.run, min(repeats, self._left)).tolist())
         pool = context.pool().usable
         there = pool.where(gaps(pool.x, best.x) <= SAME_POINT)
-        slope, weights = loss.slope(best.y[0], loss.profile(best.y[0]))
+        y = pool.y[pool.run == best.run][0]
+        slope, weights = loss.slope(y, loss.profile(y))
         misfit = (slope[weights > 0] ** 2 / weights[weights > 0]).sum()
         return bool(weights @ Noise.of(there.x, there.y).sd ** 2 <= _TUNING.slight_noise + share_of_misfit * misfit)
 
@@ -275,7 +276,6 @@ class ModeSearch:
     def _mismatch_emulator(self, ranked: Pool, rng: np.random.Generator) -> FittedEmulator | None:
         """An emulator, over the whole cube, of the outputs less the best run's; None if no run tells their scale."""
         one_a_cell = np.unique(np.round(ranked.x / _TUNING.resolution), axis=0, return_index=True)[1]
-        ranked = replace(ranked, y=ranked.y[:, thinned(ranked.y.shape[1])])  # A sample gives the mean mismatch.
         runs = ranked.where(np.sort(rng.permutation(one_a_cell)[: _TUNING.most_emulated]))
         far = gaps(runs.x, self.optima) > _TUNING.typical_distance
         if not far.any():

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calibra import StageContext
+from calibra import Array, StageContext
 from calibra.numerics import Replicates, nearest_rows
 from calibra_posterior.discrepancy import DiscrepancyModel
 from calibra_posterior.mode_search import ModeSearch
@@ -38,6 +38,11 @@ class KnownModes:
             return _TAIL_POWERS[0]
         # Unknown noise gives the posterior heavy tails, which a lower power would spread over the whole cube.
         return float(np.clip((self.target.d + 2) / len(self.target.loss.observations), *_TAIL_POWERS))
+
+
+def failed_points(context: StageContext) -> Array:
+    pool = context.pool()
+    return np.asarray(pool.x[pool.failed])
 
 
 def usable_runs(context: StageContext) -> Replicates:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calibra import Array, Loss, Space
-from calibra.numerics import NoiseCovariance, in_blocks
+from calibra.numerics import NoiseCovariance, in_blocks, row_blocks
 from calibra_posterior.discrepancy import DiscrepancyModel
 
 if TYPE_CHECKING:
@@ -99,8 +99,9 @@ class TargetDensity:
     def profile_runs(self, y: Array, u: Array) -> Array:
         """`profile`, for outputs that are asked about again in every round."""
         keys, count = [hash(each.tobytes()) for each in y], len(self.loss.nuisance)
-        if new := [row for row, key in enumerate(keys) if key not in self._profiles]:
-            self._profiles.update(zip((keys[row] for row in new), self.profile(y[new], u)[:, :count], strict=True))
+        new = [row for row, key in enumerate(keys) if key not in self._profiles]
+        for rows in (new[block] for block in row_blocks(len(new), self.width())):
+            self._profiles.update(zip((keys[row] for row in rows), self.profile(y[rows], u)[:, :count], strict=True))
         return np.array([np.append(self._profiles[key], u[count:]) for key in keys])
 
     def typical_own(self, y: Array, root: Array | None) -> Array:
