@@ -9,12 +9,16 @@ from calibra.core.space import Space
 from calibra.core.values import Array, Indices, Mask
 from calibra.engine.assembly import Assembly, unread_in
 from calibra.numerics.uniformity import space_filling
+from calibra.store.memory import release_free_memory
 from calibra.store.table import IMPORTED, Runs, rows_with_room
 from calibra.study.calibration import Calibration
 from calibra.study.cells import CellReader, returned_cells
 
 _PAUSE = 0.1
 """In seconds. The runs of one import are dated microseconds apart."""
+
+_LARGE_POOL = 2**20
+"""In numbers. Copying so many takes longer than releasing memory does."""
 
 
 def assemble(runs: Runs, calibration: Calibration) -> Assembly:
@@ -49,6 +53,8 @@ class Readings:
 
     def update(self, runs: Runs) -> None:
         """Read the new rows. The arrays may be longer than `runs`."""
+        if self._count * len(self.cells) > _LARGE_POOL:  # A copy of the pool follows.
+            release_free_memory()
         new = slice(self._count, len(runs))
         if new.start >= new.stop:
             return

@@ -11,6 +11,7 @@ from calibra.core.words import Description
 from calibra.kinds.findings import Caveat, Check, Findings, Rows, TextTable
 from calibra.store.document import Document
 from calibra.store.limits import MALFORMED
+from calibra.store.memory import release_free_memory
 from calibra.store.records import pack, unpack
 
 if TYPE_CHECKING:  # Pydantic models load on use, so that `calibra show` does without them.
@@ -79,6 +80,7 @@ def _problem(error: Exception) -> str:
 
 def with_findings(document: Document, findings: Findings) -> Document:
     """The charts are packed on their own within the findings, so that reading the words leaves them as bytes."""
+    release_free_memory()  # The stage has ended, and its result is about to be copied several times.
     checks = findings.checks
     try:
         with np.errstate(all="ignore"):

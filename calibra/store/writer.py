@@ -20,6 +20,7 @@ from calibra.store.document import Document
 from calibra.store.files import refuse_links, remove_group, replace_files, sync
 from calibra.store.journal import Segment, free_number, segments
 from calibra.store.lock import HEARTBEAT, Lock
+from calibra.store.memory import release_free_memory
 from calibra.store.names import DAMAGED, JOURNAL, RUNS, SPARE, check_document_names, spare_of
 from calibra.store.records import checked_further, pack, pack_runs
 from calibra.store.repair import keep_copies, repair
@@ -232,6 +233,8 @@ class Store:
     def _write_groups(self, runs: Runs, first: int | None, documents: dict[str, Document | None]) -> dict[str, bytes]:
         from calibra.store import groups
 
+        if documents:
+            release_free_memory()
         files = {} if first is None else groups.run_files(self._root, runs, first)
         for name, document in documents.items():
             files |= {} if document is None else groups.document_files(name, document)
