@@ -21,8 +21,8 @@ class _DiscrepancyTuning:
     """Lengths are shares of the span of an output's times."""
 
     factor_sd: float = 0.2
-    smooth_lengths: tuple[float, float] = (0.08, 2.0)
-    """Closer times lower the shortest to their gap. Beyond the longest, a curve is an offset."""
+    smooth_lengths: tuple[float, float] = (0.08, 1.0)
+    """Closer times lower the shortest to their gap. A longer curve is an offset, whose size the data cannot show."""
     smooth_length: float = 0.3
     smooth_length_sd_log: float = 1.0
     """Its prior: a few bends over the span, unless the data show more."""
