@@ -40,6 +40,9 @@ class Regressions(calibra.FittedEmulator):
     def predict(self, x: Array) -> calibra.Prediction:
         terms = self._terms(x)
         mean, sd = np.stack([each.predict(terms, return_std=True) for each in self._regressors], axis=-1)
+        # scikit-learn's sd is that of a new run. calibra asks for that of the mean, without the noise.
+        noise = np.array([1 / each.alpha_ for each in self._regressors])
+        sd = np.sqrt(np.maximum(sd**2 - noise, 0))
         return calibra.Prediction(self._outputs.inverse_transform(mean), sd * np.sqrt(self._outputs.var_))
 
 

@@ -10,9 +10,9 @@ from calibra import Array, Emulator, FitContext, FittedEmulator, Indices, Mask
 from calibra.numerics import Feasibility, LocalEmulator, NoiseCovariance, Replicates, farthest_rows, gaps, in_blocks
 from calibra_posterior.components import PrincipalComponents
 from calibra_posterior.hierarchical import HierarchicalModel
+from calibra_posterior.mode_emulator import ModeEmulator
 from calibra_posterior.modes import Mode
 from calibra_posterior.polynomial import Polynomial
-from calibra_posterior.rescaled import RescaledEmulator
 from calibra_posterior.target import TargetDensity
 
 
@@ -139,9 +139,10 @@ class ModeModel:
         learner = PrincipalComponents(emulator) if y.shape[1] >= _TUNING.many_values else emulator
         fitting = FitContext(noisy=noise is not None, quick=True, start=mode.hyperparameters, trend="linear")
         precision = np.sqrt(target.precisions(kept.mean[shortfall.argmin()], mode.u, noise))
-        w, centre = mode.frame.rescale(x), mode.rescaled_centre
-        local = LocalEmulator(learner, w, y, fitting, centre=centre, metric=1 / mode.scale, precision=precision)
-        return cls(target, mode, kept, shortfall, RescaledEmulator(local, mode.frame, x), noise, x[:0])
+        centre, metric = mode.rescaled_centre, 1 / mode.scale
+        learn = partial(LocalEmulator, learner, context=fitting, centre=centre, metric=metric, precision=precision)
+        fitted = ModeEmulator(learn, mode, x, y, noisy=noise is not None)
+        return cls(target, mode, kept, shortfall, fitted, noise, x[:0])
 
     def _error(self) -> float:
         """The cross-validated error at the good runs, in the data's sds."""
