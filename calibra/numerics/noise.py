@@ -127,6 +127,11 @@ class NoiseCovariance:
         """(k, m, r) the root at each of x (k, d)."""
         return _amplitude(x - self.centre, self.slope)[:, None, None] * self.root
 
+    def draw(self, x: Array, rng: np.random.Generator) -> Array:
+        """(k, m) the noise of one run at each of x (k, d)."""
+        normals = rng.normal(size=(len(x), self.root.shape[1]))
+        return _amplitude(x - self.centre, self.slope)[:, None] * (normals @ self.root.T)
+
 
 def neighbour_sd(x: Array, y: Array) -> Array:
     """(m,) the sd that each run's difference from its nearest shows. It needs no repeats, but includes some signal."""

@@ -9,6 +9,7 @@ from calibra import Array
 from calibra.numerics import SAME_POINT, Particles, gaps, in_blocks, new_rows
 from calibra_posterior.mode_model import ModeModel
 from calibra_posterior.modes import Mode, extent
+from calibra_posterior.noise_error import noise_error
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class _DesignTuning:
     """The covariance's error moves the means through each direction of noise that the fit cannot absorb."""
     repeats: tuple[int, int] = (170, 400)
     """The fewest give the posterior's sds to about 5%. The most keep a study within its default budget."""
+    aimed_noise_error: float = 0.12
+    most_noise_error: float = 0.15
+    """In posterior sds. Such an error costs a 95% interval a quarter of a per cent of its coverage."""
     replicates: int = 3
     """Runs at each point while repeats are missing, which then are two thirds of them."""
     density_power: float = 0.3
@@ -108,6 +112,17 @@ class ModeDesign:
         variances = in_blocks(variance, target.snap(z), z[:, target.d :], width=self.model.width)
         return float(np.sqrt(self._overconfidence() * variances.mean()))
 
+    @cached_property
+    def noise_error(self) -> float:
+        """The standard error, in posterior sds, that estimating the simulator's noise leaves in a mean."""
+        rng = np.random.default_rng(0)  # Any draws will do.
+        return noise_error(self.model, self.particles.z, rng) if self.is_noisy else 0.0
+
+    @property
+    def noise_is_averaged(self) -> bool:
+        """Whether the runs say enough of the simulator's mean and noise, though a budget may have cut them short."""
+        return self.missing_runs() <= len(self.model.runs.y) and self.noise_error <= _TUNING.most_noise_error
+
     def _missing_repeats(self) -> int:
         """How many more degrees of freedom the noise's covariance needs."""
         noise = self.model.noise
@@ -115,6 +130,8 @@ class ModeDesign:
             return 0
         unabsorbed = noise.root.shape[1] - self.model.target.d
         wanted = np.clip(_TUNING.repeats_per_direction * unabsorbed, *_TUNING.repeats) * self.model.noise_share**2
+        if noise.dof >= int(wanted) and self.is_noisy:
+            wanted = noise.dof * (self.noise_error / _TUNING.aimed_noise_error) ** 2
         return max(int(wanted) - noise.dof, 0)
 
     @property

@@ -222,7 +222,7 @@ class SequentialDesign:
             return verdict(checked.fault, needs_runs=True)
         if fault := convergence_fault(chains):
             return verdict(fault)
-        if any(each.missing_runs() > len(each.model.runs.y) for each in designs):
+        if not all(each.noise_is_averaged for each in designs):
             return verdict("the runs are too few to average out the simulator's noise", needs_runs=True)
         if not all(model.encloses(target.snap(own)) for own, model in shares if len(own) > _TUNING.fewest_to_enclose):
             return verdict("the posterior reaches the edge of what the runs cover", needs_runs=True)

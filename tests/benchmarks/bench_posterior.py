@@ -14,7 +14,19 @@ from pathlib import Path
 import cloudpickle
 import numpy as np
 import posterior_cases
-from posterior_cases import JAK_STAT, TOYS, box, draws_of, errors, jak_stat, jak_stat_errors
+from posterior_cases import (
+    JAK_STAT,
+    RIDGES,
+    SCREENED,
+    TIED,
+    TOYS,
+    box,
+    draws_of,
+    errors,
+    jak_stat,
+    jak_stat_errors,
+    tail_errors,
+)
 from rows import Row
 from scipy import stats
 
@@ -159,6 +171,22 @@ def toys(seeds):
     yield Row(f"{label}: median CPU seconds", np.median(seconds))
 
 
+def tails(kind, cases, seeds):
+    """How much of the true posterior lies beyond the ends of each 95% interval, less the 2.5% that should."""
+    outcomes = []
+    for name, toy in cases.items():
+        reference = toy.reference()
+        for seed in seeds:
+            summary, draws, _ = calibrate(toy.study(seed))
+            outcomes.append((np.nan if draws is None else tail_errors(draws, reference)[0], summary["runs"]))
+            print(f"{name}, seed {seed}: {summary['runs']} runs, tail off by {outcomes[-1][0]:.3f}")
+    missed, runs = np.transpose(outcomes)
+    label, worst = f"{len(cases)} synthetic {kind} × {len(seeds)} seeds", np.nanmax(missed)
+    yield Row(f"{label}: worst error in a tail's mass", worst, target="0.02", met=worst <= 0.02)
+    yield Row(f"{label}: not verified", np.isnan(missed).sum())
+    yield Row(f"{label}: median runs", np.median(runs))
+
+
 def ranks(count):
     """Simulation-based calibration: the truth's rank among the draws is uniform if the posteriors are right."""
     toy = replace(TOYS["decay"], parameters={"a": box(0.5, 5), "k": box(0.05, 2, scale="log")}, sd=0.4)
@@ -185,6 +213,8 @@ def measure(quick):
             yield Row("JAK-STAT: runs to that accuracy", runs, peer, theirs, "2 times fewer", theirs >= 2 * runs)
             yield Row("JAK-STAT: own CPU seconds", seconds, peer, their_seconds)
     yield from toys(range(1 if quick else 4))
+    for kind, cases in {"ridges": RIDGES, "tied integers": TIED, "screened studies": SCREENED}.items():
+        yield from tails(kind, cases, range(1 if quick else 4))
     yield from ranks(20 if quick else 40)
 
 

@@ -1,7 +1,7 @@
 """Synthetic problems whose posteriors are known by quadrature, and the JAK-STAT problem with its reference."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -162,6 +162,8 @@ TOYS = {
         lambda v: 0.09 * v[0][:, None, None] ** 2 * np.eye(6),
     ),
 }
+SCATTERED = replace(TOYS["growing noise"], data=[0.2, 7.9, 0.6, 8.4, 0.1, 7.3])
+"""Data that scatter so much that the answer hangs on how fast the simulator's noise grows."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pytest
 from benchmarks import posterior_cases
 from benchmarks.posterior_cases import (
     RIDGES,
+    SCATTERED,
     SCREENED,
     TIED,
     TOYS,
@@ -57,6 +58,11 @@ def test_the_noise_of_a_simulator_widens_the_posterior_as_in_closed_form(run, se
     theta = verified(run(TOYS["stochastic"].study(**settings)))["parameters"]["theta"]
     assert theta["mean"] == pytest.approx(30.1 / 30, abs=0.03)
     assert theta["sd"] == pytest.approx(np.sqrt(0.29 / 30), rel=0.15)
+
+
+def test_noise_that_the_runs_know_too_roughly_for_these_data_is_not_verified(run):
+    posterior = run(SCATTERED.study()).summary()["posterior"]
+    assert not posterior["verified"] and "noise" in posterior["reason"]
 
 
 @pytest.mark.parametrize("method", ["emulated", "exact"])
