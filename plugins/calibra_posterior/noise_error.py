@@ -35,4 +35,6 @@ def noise_error(model: ModeModel, z: Array, rng: np.random.Generator) -> float:
         logs = np.nan_to_num(log_likelihood(mean + scatter.mean(0), again) - reference, nan=-1e3, posinf=-1e3)
         weights = np.exp(logs - logs.max())
         shifts.append(weights @ standardised / weights.sum())
-    return float(np.sqrt(np.mean(np.square(shifts), axis=0)).max())
+    # The emulator of a very long design learns from only some of the repeats that the noise was estimated from.
+    imitated = min(max(len(at_runs) - len(model.runs.x), 1) / noise.dof, 1)
+    return float(np.sqrt(imitated * np.mean(np.square(shifts), axis=0)).max())
