@@ -162,7 +162,8 @@ class _Examination:
                 name=name, passed=True, text="The fit meets the data to within rounding: they show no noise."
             )
         if fixed.dof > 0.5:
-            return Outcome(name=name, passed=True, text=f"{misfit.scatter(fixed)}, which is no sign of misfit.")
+            beside = " beside the simulator's own noise" if self._surrogates else ""
+            return Outcome(name=name, passed=True, text=f"{misfit.scatter(fixed)}, which is no sign of misfit{beside}.")
         if self._noisy.dof < TUNING.fewest_dof:
             return None
         return Outcome(name=name, passed=True, text="The estimated noise has swallowed no plain signal.")

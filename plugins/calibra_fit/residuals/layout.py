@@ -8,6 +8,8 @@ import numpy as np
 
 from calibra import Array, Cell, Indices, Observations, grouped
 
+_FEW_VALUES = 2
+
 
 def _numbered(keys: Iterable[Hashable]) -> Indices:
     """A number for each key, in order of first appearance."""
@@ -22,7 +24,9 @@ class Layout:
         self.seen = seen
         self.outputs = {name: np.array(rows) for name, rows in grouped(cell.output for cell in seen.cell).items()}
         """The rows of each."""
-        self.output = _numbered(cell.output for cell in seen.cell)
+        is_large = {name: len(rows) > _FEW_VALUES for name, rows in self.outputs.items()}
+        self.output = _numbered(cell.output if is_large[cell.output] else None for cell in seen.cell)
+        """Outputs with few values count as one, since a pattern can show only across them."""
         self.series = _numbered(cell[:2] for cell in seen.cell)
         self.group = _numbered(zip(self.output.tolist(), seen.group, strict=True))
         self.time = np.array([cell.time for cell in seen.cell], dtype=float)

@@ -51,7 +51,7 @@ class ResidualTuning:
 
     exact: float = 1e-4
     """Residuals below this share of an output's range are a solver's or the search's error, and no noise."""
-    coarsest_rounding: float = 0.02
+    coarsest_rounding: float = 0.05
     """As a share of the range. Data that are rounded more coarsely, such as small counts, may hide real noise."""
     explained: float = 0.05
     smooth: float = 0.8
