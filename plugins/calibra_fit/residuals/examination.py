@@ -1,6 +1,6 @@
 """Making the checks of one fit's residuals."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from calibra import Array, Loss, NoiseModel, Objective, StageContext, counted, listed, number
-from calibra.numerics import Noise, gaps
 from calibra_fit.residuals import misfit
 from calibra_fit.residuals.departures import departure_tests
 from calibra_fit.residuals.draws import Correlation, Draws
@@ -20,13 +19,13 @@ from calibra_fit.residuals.remedies import Remedies
 from calibra_fit.residuals.result import Outcome
 from calibra_fit.residuals.runs import run_tests
 from calibra_fit.residuals.scores import Scorer, Scores
-from calibra_fit.residuals.significance import Test, largest_sizes, strongest
+from calibra_fit.residuals.significance import Test, strongest
 from calibra_fit.residuals.spread import spread_tests
+from calibra_fit.residuals.stochastic import SimulatorNoise
 from calibra_fit.residuals.tuning import TUNING
 
 _ON_BOUND = 1e-6
 _MOST_ROWS = 6
-_SAME_POINT = 1e-9
 
 
 def examined(context: StageContext, x: Array, y: Array, jacobian: Array, noise: NoiseModel) -> dict[str, Any]:
@@ -51,6 +50,7 @@ class _Examination:
         self._is_exact = without_noise(self._all)
         self._noisy = self._all.where(~self._is_exact[self._all.rows])
         self._remedies = Remedies(context.likelihood, noise.text is None, bool(self._correlations))
+        self._simulator = SimulatorNoise(context, x, noise, self._scorer, self._noisy)
         self._codes = coded(self._layout, self._level)
 
     def _scores(self, scorer: Scorer) -> Scores:
@@ -72,50 +72,6 @@ class _Examination:
         if draws := self._draws:
             arrays |= {"noise_below": self._level - draws.low, "noise_above": draws.high - self._level}
         return arrays
-
-    # A stochastic simulator
-
-    @cached_property
-    def _simulator_noise(self) -> Array | None:
-        """(m, k) a root of the covariance that the simulator's own noise adds to the residuals."""
-        if not self._context.noisy:
-            return None
-        runs = self._context.pool().usable
-        here = runs.where(gaps(runs.x, self._x[None]) < _SAME_POINT)
-        noise = Noise.of(here.x, here.y) if len(here) > 1 else self._context.noise
-        if not noise.shown:
-            return None
-        # The data may be one outcome of the simulator, and the model is the mean of a few others.
-        share = 1 + 1 / max(len(here), 1)
-        mixing = self._context.rng("mixing").standard_normal((len(noise.residuals), TUNING.surrogates))
-        return np.asarray(noise.residuals.T @ mixing * np.sqrt(share / noise.dof))
-
-    @cached_property
-    def _surrogates(self) -> list[Scores]:
-        """Scores as a right model could have them, were the simulator's noise all that the likelihood lacks."""
-        if self._simulator_noise is None:
-            return []
-        scores, rng = self._noisy, self._context.rng("surrogates")
-        own = self._scorer.slopes(self._simulator_noise)[scores.rows]
-        # Estimated noise has taken in the simulator's already.
-        white = np.where(scores.is_fixed, 1, np.sqrt(np.maximum(1 - (own**2).mean(1), 0)))
-        return [replace(scores, score=each + white * rng.standard_normal(len(each))) for each in own.T]
-
-    def _excused(self, tests_of: Callable[[Scores], Iterator[Test]]) -> dict[str, float]:
-        """For each kind of test, the size up to which the simulator's noise explains it."""
-        by_chance = largest_sizes(test for each in self._surrogates for test in tests_of(each))
-        return {kind: TUNING.surrogate_margin * size for kind, size in by_chance.items() if kind != "narrow"}
-
-    def _is_simulators_own(self, output: str) -> bool:
-        """Whether the simulator's noise is about as large as this output's residuals."""
-        if self._simulator_noise is None:
-            return False
-        noise, rows = self._noise, self._layout.outputs[output]
-        residual = noise.loss.residuals(noise.y, noise.nuisance)
-        moved = noise.loss.residuals(noise.y + self._simulator_noise.T, noise.nuisance) - residual
-        return bool(np.mean(residual[rows] ** 2) < (2 * TUNING.surrogate_margin) ** 2 * np.mean(moved[:, rows] ** 2))
-
-    # The checks
 
     def outcomes(self) -> Iterator[Outcome]:
         far = self._outlier_outcome()
@@ -153,7 +109,7 @@ class _Examination:
         if not size_only:
             tests += misfit.signal_tests(self._noisy, self._correlations)
             failed = strongest(misfit.flat_tests(self._noisy), TUNING.flat_level, {})
-        if failed := failed or strongest(tests, TUNING.misfit_level, self._excused(tests_of)):
+        if failed := failed or strongest(tests, TUNING.misfit_level, self._simulator.excused(tests_of)):
             return self._failure(name, failed)
         if size_only or not len(self._all.rows):
             return None
@@ -162,7 +118,7 @@ class _Examination:
                 name=name, passed=True, text="The fit meets the data to within rounding: they show no noise."
             )
         if fixed.dof > 0.5:
-            beside = " beside the simulator's own noise" if self._surrogates else ""
+            beside = " beside the simulator's own noise" if self._simulator.surrogates else ""
             return Outcome(name=name, passed=True, text=f"{misfit.scatter(fixed)}, which is no sign of misfit{beside}.")
         if self._noisy.dof < TUNING.fewest_dof:
             return None
@@ -177,13 +133,13 @@ class _Examination:
         tests = list(run_tests(scores))
         if len(scores.rows) == len(self._level) and not self._context.noisy:
             tests += departure_tests(scores, self._context.loss, self._y, self._jacobian, self._noise)
-        if failed := strongest(tests, TUNING.runs_level, self._excused(run_tests)):
+        if failed := strongest(tests, TUNING.runs_level, self._simulator.excused(run_tests)):
             yield self._failure("runs", failed)
         elif drift := self._slow_drift():
             yield drift
         else:
             yield Outcome(name="runs", passed=True, text="The residuals show no runs of one sign that matter.")
-        if failed := strongest(list(spread_tests(scores)), TUNING.spread_level, self._excused(spread_tests)):
+        if failed := strongest(list(spread_tests(scores)), TUNING.spread_level, self._simulator.excused(spread_tests)):
             yield self._failure("spread", failed)
         else:
             yield Outcome(name="spread", passed=True, text="The residuals' spread is as even as the noise model says.")
@@ -196,7 +152,7 @@ class _Examination:
             for output, each in self._correlations.items()
             if (each.fades or not self._remedies.is_named)
             and not self._is_exact[self._layout.outputs[output][0]]
-            and not self._is_simulators_own(output)
+            and not self._simulator.explains(self._layout.outputs[output])
         }
 
     def _slow_drift(self) -> Outcome | None:
@@ -235,9 +191,7 @@ class _Examination:
             found = gross(self._unwhitened.where(~self._is_exact[self._unwhitened.rows]))
         if not (found := found or outliers(self._noisy)):
             return None
-        by_chance = max((np.abs(each.score).max() for each in self._surrogates), default=0)
-        is_excused = np.abs(self._noisy.score).max() < TUNING.surrogate_margin * by_chance
-        return None if is_excused else found
+        return None if self._simulator.explains_largest else found
 
     def _outlier_outcome(self) -> Outcome | None:
         if not (found := self._outliers):

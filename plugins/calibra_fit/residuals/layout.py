@@ -1,6 +1,6 @@
 """Which observations belong together, and in what order."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +11,13 @@ from calibra import Array, Cell, Indices, Observations, grouped
 _FEW_VALUES = 2
 
 
-def _numbered(keys: Iterable[Hashable]) -> Indices:
-    """A number for each key, in order of first appearance."""
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+def _numbered(names: Iterable[str | None]) -> Indices:
+    return np.unique(np.array([name or "" for name in names]), return_inverse=True)[1]
+
+
+def _crossed(first: Indices, second: Indices) -> Indices:
+    """A label for each pair of labels."""
+    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
 
 
 class Layout:
@@ -22,21 +25,21 @@ class Layout:
 
     def __init__(self, seen: Observations) -> None:
         self.seen = seen
-        self.outputs = {name: np.array(rows) for name, rows in grouped(cell.output for cell in seen.cell).items()}
+        names = [cell.output for cell in seen.cell]
+        self.outputs = {name: np.array(rows) for name, rows in grouped(names).items()}
         """The rows of each."""
-        is_large = {name: len(rows) > _FEW_VALUES for name, rows in self.outputs.items()}
-        self.output = _numbered(cell.output if is_large[cell.output] else None for cell in seen.cell)
+        own, self._groups = _numbered(names), _numbered(seen.group)
+        self.output = np.where(np.bincount(own)[own] > _FEW_VALUES, own + 1, 0)
         """Outputs with few values count as one, since a pattern can show only across them."""
-        self.series = _numbered(cell[:2] for cell in seen.cell)
-        self.group = _numbered(zip(self.output.tolist(), seen.group, strict=True))
+        self.series = _crossed(own, _numbered(cell.condition for cell in seen.cell))
+        self.group = _crossed(own, self._groups)
         self.time = np.array([cell.time for cell in seen.cell], dtype=float)
 
     @cached_property
     def track(self) -> Indices:
         """A series within one group. Replicates of a cell go to a track each, in their order."""
-        replicates = Sequences.of(_numbered(zip(self.seen.index.tolist(), self.seen.group, strict=True)))
-        number = replicates.rank[replicates.order.argsort()]
-        return _numbered(zip(self.series.tolist(), self.seen.group, number.tolist(), strict=True))
+        replicates = Sequences.of(_crossed(self.seen.index, self._groups))
+        return _crossed(_crossed(self.series, self._groups), replicates.rank[replicates.order.argsort()])
 
     def output_name(self, row: int) -> str:
         return self.seen.cell[row].output

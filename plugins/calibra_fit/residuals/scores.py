@@ -124,7 +124,8 @@ class Scorer:
         """(n,) whether a score is the same, whatever was estimated of the noise."""
         if self._moves_model.all():
             return np.ones(len(self.score), dtype=bool)
-        return np.asarray(self._at(self._noise.y, self._nudged(~self._moves_model)) == self.score)
+        is_same = self._at(self._noise.y, self._nudged(~self._moves_model)) == self.score
+        return np.asarray(is_same & (self.score != 0))  # A score of 0 is so under any noise.
 
     def basis(self, jacobian: Array, prior: Array) -> Array:
         """(n, r) for fitted parameters with dy/dx (m, d), and the precision (d, d) that they had before the data."""

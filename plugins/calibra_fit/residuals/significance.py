@@ -1,6 +1,6 @@
 """Tests, and how several of them share one level."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,14 +33,6 @@ def strongest(tests: Sequence[Test], level: float, excused: Mapping[str, float])
         test for test in tests if test.p * total < level * test.weight and test.size > max(1, excused.get(test.kind, 0))
     ]
     return min(failed, key=lambda test: test.p, default=None)
-
-
-def largest_sizes(tests: Iterable[Test]) -> dict[str, float]:
-    """For each kind."""
-    sizes: dict[str, float] = {}
-    for test in tests:
-        sizes[test.kind] = max(sizes.get(test.kind, 0), test.size)
-    return sizes
 
 
 @dataclass(frozen=True)
