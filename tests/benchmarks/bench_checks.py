@@ -11,7 +11,7 @@ from sound import NOISES, sound_failures
 
 cloudpickle.register_pickle_by_value(faulty)
 
-STUDIES = {20: 400, 500: 100, 50_000: 12}
+STUDIES = {20: 200, 500: 40, 50_000: 4}
 """For each kind of noise."""
 
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from calibra import Array, Loss, NoiseModel, Objective, StageContext, counted, listed, number
+from calibra_fit.fit.errors.tuning import TUNING as ERRORS
+from calibra_fit.fit.tuning import TUNING as FIT
 from calibra_fit.residuals import misfit
 from calibra_fit.residuals.departures import departure_tests
 from calibra_fit.residuals.draws import Correlation, Draws
 from calibra_fit.residuals.exact import without_noise
-from calibra_fit.residuals.influence import BOX_PRECISION, influence
+from calibra_fit.residuals.influence import influence
 from calibra_fit.residuals.layout import Layout
 from calibra_fit.residuals.outliers import Outliers, coded, gross, outliers
 from calibra_fit.residuals.remedies import Remedies
@@ -24,7 +26,6 @@ from calibra_fit.residuals.spread import spread_tests
 from calibra_fit.residuals.stochastic import SimulatorNoise
 from calibra_fit.residuals.tuning import TUNING
 
-_ON_BOUND = 1e-6
 _MOST_ROWS = 6
 
 
@@ -57,8 +58,8 @@ class _Examination:
         x, y, jacobian = self._x, self._y, self._jacobian
         # With no slopes, all that is left of the curvature is the priors'.
         prior = Objective(self._context.space, self._context.loss).quadratic(x, y, 0 * jacobian)[2]
-        is_free = (x > _ON_BOUND) & (x < 1 - _ON_BOUND)
-        basis = scorer.basis(jacobian * is_free, np.nan_to_num(prior) + BOX_PRECISION * np.eye(len(x)))
+        is_free = (x > FIT.on_bound) & (x < 1 - FIT.on_bound)
+        basis = scorer.basis(jacobian * is_free, np.nan_to_num(prior) + ERRORS.uniform_precision * np.eye(len(x)))
         is_fixed = np.isfinite(self._layout.seen.sd) | scorer.ignores_nuisance
         score = scorer.score
         everything = Scores(self._layout, np.arange(len(score)), score, basis, self._level, is_fixed)
@@ -131,7 +132,7 @@ class _Examination:
         if scores.dof < TUNING.fewest_dof:
             return
         tests = list(run_tests(scores))
-        if len(scores.rows) == len(self._level) and not self._context.noisy:
+        if not self._context.noisy:  # Its noise has no surrogates for these.
             tests += departure_tests(scores, self._context.loss, self._y, self._jacobian, self._noise)
         if failed := strongest(tests, TUNING.runs_level, self._simulator.excused(run_tests)):
             yield self._failure("runs", failed)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibra import Array, FittedEmulator, Indices, InputError, Likelihood, Objective, Prediction, listed, number
+from calibra_fit.fit.errors.tuning import TUNING as ERRORS
 from calibra_fit.residuals.scores import inverse_root
 from calibra_fit.residuals.tuning import TUNING
 from calibra_fit.validation.refit import Split
 
-BOX_PRECISION = 12.0
-"""That of a uniform distribution between the bounds, in the unit cube."""
 _MOST_NAMED = 3
 
 
@@ -40,7 +39,7 @@ class Influence:
 
 
 def _errors(objective: Objective, x: Array, y: Array, jacobian: Array) -> Array:
-    matrix = objective.quadratic(x, y, jacobian)[2] + BOX_PRECISION * np.eye(len(x))
+    matrix = objective.quadratic(x, y, jacobian)[2] + ERRORS.uniform_precision * np.eye(len(x))
     return np.asarray(np.linalg.norm(inverse_root(matrix), axis=1))
 
 
