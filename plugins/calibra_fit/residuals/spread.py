@@ -23,7 +23,8 @@ def spread_tests(scores: Scores) -> Iterator[Test]:
         # Each output's own size is for the test of misfit.
         typical = means_by(output, size**_POWER)
         relative = np.divide(size**_POWER, typical, out=np.ones_like(size), where=typical > 0) - 1
-        no_basis, dof = np.empty((len(rows), 0)), len(rows) - len(np.unique(output))
+        # Fitting ties neighbours' sizes together, so they count only as the residuals' degrees of freedom.
+        no_basis, dof = np.empty((len(rows), 0)), scope.dof - len(np.unique(output))
         for kind, labels, along in (
             ("level", output, scope.level),
             ("time", output, layout.time[rows]),
