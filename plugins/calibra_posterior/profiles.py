@@ -56,14 +56,16 @@ class _ModeSurface(Surface):
     def believes(self, z: Array, axis: Indices) -> Mask:
         return self._model.trusts(z[:, : self._target.d])
 
-    def _own_slopes(self, y: Array, u: Array, root: Array | None) -> Array:
-        """(k, p) by central differences."""
-        target, slopes = self._target, np.empty_like(u)
+    def _own_terms(self, y: Array, u: Array, root: Array | None, value: Array) -> tuple[Array, Array]:
+        """Slopes in u (k, p) by central differences, and the draws' precision, raised where the loss bends more."""
+        target, slopes, bends = self._target, np.empty_like(u), np.empty_like(u)
         for j, step in enumerate(np.diag(_TUNING.difference * self.scale[target.d :])):
             sides = np.clip([u - step, u + step], 0, 1)
             below, above = (target.marginalise(y, at, root).value - target.own.log_priors(at).sum(1) for at in sides)
             slopes[:, j] = (above - below) / (sides[1, :, j] - sides[0, :, j])
-        return slopes
+            bends[:, j] = (above - 2 * value + below) / step[j] ** 2 * (u[:, j] > step[j]) * (u[:, j] < 1 - step[j])
+        excess = np.maximum(bends - np.diag(self._own_precision), 0)
+        return slopes, self._own_precision + excess[..., None] * np.eye(u.shape[1])
 
     def expand(self, z: Array) -> Expansion:
         model, target, d = self._model, self._target, self._target.d
@@ -74,9 +76,10 @@ class _ModeSurface(Surface):
         gradient, matrix = np.zeros(z.shape), np.zeros((*z.shape, z.shape[1]))
         gradient[:, :d] = (target.slope(loss)[:, None] @ jacobian)[:, 0]
         matrix[:, :d, :d] = target.curvature(loss, jacobian)
+        value = loss.value - target.own.log_priors(u).sum(1)
         if self._is_joint:
-            gradient[:, d:], matrix[:, d:, d:] = self._own_slopes(y, u, root), self._own_precision
-        return loss.value - target.own.log_priors(u).sum(1), gradient, matrix
+            gradient[:, d:], matrix[:, d:, d:] = self._own_terms(y, u, root, value)
+        return value, gradient, matrix
 
 
 def profile(posterior: EmulatedPosterior, z: Array) -> dict[str, Any]:

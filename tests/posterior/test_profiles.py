@@ -1,13 +1,16 @@
 """A posterior's profiles, against closed forms and brute force on the real model."""
 
+from unittest import mock
+
 import cloudpickle
 import numpy as np
 import pytest
 from benchmarks import posterior_cases
 from benchmarks.posterior_cases import TOYS, Toy, box
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 import calibra
+from calibra_posterior import summaries
 
 cloudpickle.register_pickle_by_value(posterior_cases)
 Z = 1.96
@@ -15,8 +18,8 @@ Z = 1.96
 
 @pytest.fixture
 def profiles(tmp_path):
-    def run(toy):
-        result = calibra.run(toy.study(), store=tmp_path / "s.zarr", workers=1)
+    def run(toy, **settings):
+        result = calibra.run(toy.study(**settings), store=tmp_path / "s.zarr", workers=1)
         stored = result.dataset("posterior")
         curves = zip(stored["profile_grid"].to_numpy(), stored["profile_rise"].to_numpy(), strict=True)
         drawn = [(grid[np.isfinite(rise)], rise[np.isfinite(rise)]) for grid, rise in curves]
@@ -83,3 +86,23 @@ def test_the_noise_is_refitted_beside_a_stochastic_simulator(profiles):
 
     half = minimize_scalar(lambda h: (rise(data.mean() + h) - 1.92) ** 2, bounds=(0, 5)).x
     assert (a["high"] - a["low"]) / 2 == pytest.approx(half, rel=0.025)
+
+
+def test_a_discrepancy_is_refitted_too(profiles):
+    times, rng = np.linspace(0, 1, 20), np.random.default_rng(0)
+    data = 2 * times + 0.5 * np.sin(5 * times) + 0.05 * rng.normal(size=20)
+    with mock.patch.object(summaries, "profile", wraps=summaries.profile) as spy:
+        intervals, [(grid, rise)], _ = profiles(Toy(lambda v: v[0] * times, {"a": box(0, 5)}, list(data), 0.05), discrepancy=True)
+    posterior, draws = spy.call_args.args
+    target = posterior.target
+
+    def least(slope):
+        def cost(u):
+            return target.marginalise(slope * times[None], u[None], None).value[0] - target.own.log_priors(u).sum()
+
+        return minimize(cost, draws[:, 1:].mean(0), bounds=[(0, 1)] * len(target.own), method="Nelder-Mead").fun
+
+    rows = [rise.argmin(), np.abs(grid - intervals["a"]["low"]).argmin(), np.abs(grid - intervals["a"]["high"]).argmin()]
+    exact = np.array([least(slope) for slope in grid[rows]])
+    assert rise[rows] == pytest.approx(exact - exact[0], abs=0.25)
+    assert intervals["a"]["low_limit"] == intervals["a"]["high_limit"] == "data"

@@ -71,7 +71,8 @@ class Surface(ABC):
     def trusts(self, z: Array, axis: Indices, most_doubt: Array) -> Mask:
         """(k,) whether the loss at these minima, found with `axis` (k,) held, is that of the profile."""
         value, gradient, matrix = self.expansions(z)
-        free = (np.arange(z.shape[1]) != axis[:, None]) & ~self.integer
+        places = np.arange(z.shape[1])
+        free = (places != axis[:, None]) & ~self.integer & (places < len(self.space))
         gain = self.stretch[axis] * _gain(z, gradient, matrix + np.diag(self.scale**-2), free)
         trusted = np.isfinite(value) & (gain < _TUNING.held_back)
         for rows in row_blocks(len(z), self._width):

@@ -45,10 +45,11 @@ def findings(result: ValidationResult, study: StudyRecord) -> Findings:
         f"{over}, it ranges from {number(each.min(), 3)} to {number(each.max(), 3)}.",
         f"The refits went through an emulator, and took {counted(result.runs, 'further run')}.",
     ]
-    methods = (
-        f"Cross-validation refitted {counted(len(held), 'split')} of the data on an emulator, "
-        f"each holding out {sizes} of them: {_HELD[result.by]}."
-    )
+    if result.by == "random":
+        made = f"Monte Carlo cross-validation refitted {counted(len(held), 'random split')}"
+    else:
+        made = f"Cross-validation by {_HELD[result.by]} refitted {counted(len(held), 'split')}"
+    methods = f"{made} on an emulator, each holding out {sizes} of the values."
     keys = ("rmse", "held_out_rmse", "in_sample_rmse", "runs", "verified", "by", "parts")
     # Whoever asks how a new group or condition is predicted gets no answer. Among other splits, a few are flattered.
     is_fault = result.by in ("group", "condition")
