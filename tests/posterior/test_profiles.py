@@ -92,7 +92,9 @@ def test_a_discrepancy_is_refitted_too(profiles):
     times, rng = np.linspace(0, 1, 20), np.random.default_rng(0)
     data = 2 * times + 0.5 * np.sin(5 * times) + 0.05 * rng.normal(size=20)
     with mock.patch.object(summaries, "profile", wraps=summaries.profile) as spy:
-        intervals, [(grid, rise)], _ = profiles(Toy(lambda v: v[0] * times, {"a": box(0, 5)}, list(data), 0.05), discrepancy=True)
+        intervals, [(grid, rise)], _ = profiles(
+            Toy(lambda v: v[0] * times, {"a": box(0, 5)}, list(data), 0.05), discrepancy=True
+        )
     posterior, draws = spy.call_args.args
     target = posterior.target
 
@@ -102,7 +104,11 @@ def test_a_discrepancy_is_refitted_too(profiles):
 
         return minimize(cost, draws[:, 1:].mean(0), bounds=[(0, 1)] * len(target.own), method="Nelder-Mead").fun
 
-    rows = [rise.argmin(), np.abs(grid - intervals["a"]["low"]).argmin(), np.abs(grid - intervals["a"]["high"]).argmin()]
+    rows = [
+        rise.argmin(),
+        np.abs(grid - intervals["a"]["low"]).argmin(),
+        np.abs(grid - intervals["a"]["high"]).argmin(),
+    ]
     exact = np.array([least(slope) for slope in grid[rows]])
     assert rise[rows] == pytest.approx(exact - exact[0], abs=0.25)
     assert intervals["a"]["low_limit"] == intervals["a"]["high_limit"] == "data"

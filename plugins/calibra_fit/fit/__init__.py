@@ -25,6 +25,7 @@ from calibra_fit.fit.overtaking import is_beaten, overtaking_run
 from calibra_fit.fit.result import FitResult
 from calibra_fit.fit.settling import Settled, runs_to_keep, settle
 from calibra_fit.fit.tuning import TUNING
+from calibra_fit.profiles.local import fit_profiles
 from calibra_fit.residuals import examine
 
 
@@ -129,11 +130,9 @@ def _judged(context: StageContext, settled: Settled) -> dict[str, Any]:
     jacobian = information.clean_jacobian[:, ~information.held]
     noise = context.loss.noise_model(best.y, jacobian)
     fields = error_fields(information, noise, context.pool(held=False).usable, settled.lack)
-    return (
-        fields
-        | examine(context, best.x, best.y, jacobian, noise)
-        | {"blocked": settled.blocked, "stuck": settled.stuck}
-    )
+    fields |= fit_profiles(context, best.x, best.y, jacobian, fields.get("covariance"), fields.get("dof"))
+    fields |= examine(context, best.x, best.y, jacobian, noise)
+    return fields | {"blocked": settled.blocked, "stuck": settled.stuck}
 
 
 def _screening_start(context: StageContext) -> Array | None:

@@ -27,7 +27,7 @@ from calibra_fit.residuals import residual_checks
 _TITLE = "Best fit"
 _SUMMARY = {
     *("parameters", "nuisance", "neg_log_likelihood", "runs", "stopped", "held", "on_bounds", "optima", "batch"),
-    *("stochastic", "intervals", "undetermined", "ridges", "noise_model", "aic", "bic", "scores"),
+    *("stochastic", "intervals", "profile_intervals", "undetermined", "ridges", "noise_model", "aic", "bic", "scores"),
 }
 _ENDINGS = {
     "converged": "The search converged",
@@ -48,6 +48,7 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
     # Not at the top, since every command loads this module.
     from calibra_fit.fit.charts import charts
     from calibra_fit.fit.error_charts import error_charts
+    from calibra_fit.profiles.charts import profile_charts
 
     summary = _summary(fit)
     if not fit.parameters:
@@ -60,6 +61,7 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
         answer += f" The data do not determine {listed(fit.undetermined)}."
     tables = [
         _values(fit, study.space),
+        *fit.profile_tables(fit.standard_errors),
         *([_optima(fit, study.space)] if len(fit.optima) > 1 else []),
         *_scores(fit.scores),
     ]
@@ -73,7 +75,7 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
         methods=_methods(fit, study),
         summary=summary,
         emulated=fit.emulated,
-        charts=chain(charts(fit, study), error_charts(fit, study.space)),
+        charts=chain(charts(fit, study), error_charts(fit, study.space), profile_charts(fit, study, "fit-profiles")),
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from calibra import Along, Array, Indices, Mask
+from calibra_fit.profiles.result import FitProfiles
 from calibra_fit.residuals import Examined
 
 Effect: TypeAlias = Literal["never", "not here", "slight"]
@@ -57,7 +58,7 @@ class Optimum(_Part):
     neg_log_likelihood: float
 
 
-class FitResult(Examined):
+class FitResult(Examined, FitProfiles):
     """Without a usable run, `parameters` is empty. A search's traces, such as `predicted_sd`, are further arrays."""
 
     runs: int
