@@ -90,3 +90,13 @@ def test_a_parameter_on_a_plateau_gets_no_error_from_a_far_step(tmp_path):
     data = decay({"a": 5, "k": 0.6}) + 0.05 * (-1) ** np.arange(len(TIME))
     fit = fit_curve(tmp_path, lambda p: np.minimum(decay(p), p["cap"]), parameters, data).summary()["fit"]
     assert fit["undetermined"] == ["cap"]
+
+
+def test_a_rate_that_has_run_down_to_nothing_takes_no_other_parameter_with_it(tmp_path):
+    def model(p):
+        return decay(p) + p["leak"] * np.exp(-0.5 * TIME)
+
+    data = decay({"a": 5, "k": 0.6}) - 0.3 * np.exp(-0.3 * TIME)
+    parameters = DECAY | {"leak": {"bounds": [1e-3, 1e5], "scale": "log"}}
+    fit = fit_curve(tmp_path, model, parameters, data, sd=0.1).summary()["fit"]
+    assert fit["undetermined"] == ["leak"]

@@ -40,6 +40,8 @@ _MOST_SERIES = 20
 """In the table of scores. The summary has them all."""
 _MOST_PAIRS = 5
 _STRONG_CORRELATION = 0.9
+_WIDEST_END = 5
+"""In standard errors. An interval's end that lies farther out, as on a log scale, needs fewer digits."""
 _UNDETERMINED_SHARE, _UNKNOWN_SHARE = 0.1, 1e-3
 """Of the value or its range: what stands in for an error, to give about three digits or five."""
 
@@ -178,7 +180,7 @@ def _values(fit: FitResult, space: Space) -> TextTable:
 def _end(end: float, value: float, error: float | None) -> str:
     """On a log scale, an interval may end far below its error, and must not then read 0."""
     is_small = error is not None and 0 < end < error and value > 0
-    return number(end, 2) if is_small else rounded(end, error)
+    return number(end, 2) if is_small else rounded(end, max(error or 0, abs(end - value) / _WIDEST_END))
 
 
 def _optima(fit: FitResult, space: Space) -> TextTable:

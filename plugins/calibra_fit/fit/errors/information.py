@@ -29,6 +29,11 @@ class Information:
         self.pinned = np.zeros(len(x), dtype=bool)
         """(d,) integers that the data fix."""
         self._split()
+        # A parameter that hardly acts is no partner of those that could make up for it.
+        own = self.effects * slopes.lengths
+        while (weak := self.on_ridge & (own < 1 / TUNING.flat_factor)).any():
+            self.idle[np.where(weak, own, np.inf).argmin()] = True
+            self._split()
         steps = np.sqrt(np.diag(self.inverse(self.data))) * natural_slopes(space, x)
         self.pinned = space.integer & ~self.held & ~self.idle & ~self.on_ridge & (steps < TUNING.pinned_sd)
         if self.pinned.any():
@@ -46,7 +51,7 @@ class Information:
         has_prior = np.diag(self.prior) > flat_sd**-2
         shrink = np.sqrt(np.where(has_prior, np.minimum(np.diag(self.prior) / np.diag(least) / d / 2, 1), 1))
         least = least * np.outer(shrink, shrink)
-        self.idle = np.diag(matrix) < np.diag(least)
+        self.idle |= np.diag(matrix) < np.diag(least)
         rest = np.flatnonzero(~self.idle & ~self.pinned)
         scale = 1 / np.sqrt(np.diag(least)[rest])
         ratio, axes = np.empty(0), np.zeros((d, len(rest)))
