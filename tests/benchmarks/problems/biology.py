@@ -184,6 +184,6 @@ def synthetic(name, seed):
     lows = truth / model.span ** rng.uniform(0.1, 0.9, len(truth))
     bounds = {f"p{j}": calibra.Parameter(bounds=(low, low * model.span), scale="log") for j, low in enumerate(lows)}
     space = calibra.Space(bounds)
-    case = Case(space, model, data, space.encode(truth), sd, model.scale)
+    case = Case(space, model, data, space.encode(truth), sd, model.scale, len(data) // model.times)
     fit = least_squares(lambda x: case.residuals(case.run(x[None])[1][0]), case.best_x, bounds=(0, 1), diff_step=1e-5)
     return replace(case, best_x=fit.x)

@@ -20,12 +20,15 @@ class Case:
     best_x: np.ndarray
     sd: np.ndarray | None = None
     scale: str = "linear"
+    series: int = 1
+    """The data are so many outputs, one after another."""
 
     @cached_property
     def objective(self):
         count = len(self.data)
+        length = count // self.series
         observations = calibra.Observations(
-            cell=tuple(calibra.Cell("y", time=float(row)) for row in range(count)),
+            cell=tuple(calibra.Cell(f"y{row // length}", time=float(row % length)) for row in range(count)),
             value=self.data,
             sd=np.full(count, np.nan) if self.sd is None else self.sd,
             group=(None,) * count,
@@ -42,7 +45,7 @@ class Case:
 
     def residuals(self, y):
         """What a least-squares solver needs for the same minimum."""
-        return (y - self.objective.loss.transform(self.data)) / (self.data.std() if self.sd is None else self.sd)
+        return (y - self.objective.loss.transform(self.data)) / ((self.data.std() or 1) if self.sd is None else self.sd)
 
     @cached_property
     def best(self):
