@@ -90,6 +90,10 @@ class Conclusion:
     """How many evaluations it made itself, through the problem's `function` or `gradient`."""
     traces: dict[str, Array] = field(default_factory=dict)
     """Numbers worth keeping, one for each ticket, such as the predicted sd."""
+    ends: Array | None = None
+    """The value at which each of its descents ended, if it makes descents."""
+    basins: Indices | None = None
+    """For each of those, the row of `optima` that it reached; -1 if it stopped short of any."""
 
 
 class Search(ABC):

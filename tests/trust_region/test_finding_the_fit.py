@@ -114,7 +114,7 @@ def test_outputs_that_span_eighty_decades_do_not_mislead():
 
 
 def test_a_looser_tolerance_and_fewer_restarts_spend_fewer_runs():
-    settings = [TrustRegion(restarts=0, tolerance=1e3), TrustRegion(restarts=0), TrustRegion(), TrustRegion(restarts=5)]
+    settings = [TrustRegion(restarts=0, tolerance=1e3), TrustRegion(), TrustRegion(restarts=2), TrustRegion(restarts=5)]
     runs = [len(Fit(space_of(*DECAY_BOX), decay, DECAY_DATA, optimizer=each).run().runs) for each in settings]
     assert runs == sorted(set(runs))
 

@@ -41,8 +41,18 @@ class Descent:
     """Whether it ended under the full tolerance."""
     counted: bool = False
     """Whether its end has been counted as evidence about the basins."""
-    hopped: bool = False
-    """Whether it started a hop away from the best fit, so that a return there says little."""
+    source: str = "given"
+    """What chose its start."""
+    misfits: list[str] = field(default_factory=list)
+    """The easier misfits that it has yet to follow. Its value is that of the first of them."""
+    anchor: Array | None = None
+    """The best run when it began, by which those misfits are scaled."""
+    spent: int = 0
+    """The runs that it has asked for under its present misfit."""
+    twin: int | None = None
+    """The place, among all descents, of the one that it has merged with."""
+    own: State | None = None
+    """What another optimizer keeps of it."""
     noise: float = 0.0
     """The sd of a run's value near the centre."""
     waiting: bool = False
@@ -58,6 +68,13 @@ class Descent:
     recent: list[float] = field(default_factory=list)
     """The value after each of the latest steps."""
     hyperparameters: Array | None = None
+
+    @classmethod
+    def at(cls, runs: RunHistory, x: Array, **fields: Any) -> "Descent":
+        """A new one from x (d,), which may or may not have been run."""
+        value = runs.value_at(x)
+        x = x.copy()  # A view would keep all the rows alive.
+        return cls(x, x, value if value < np.inf else None, **fields)
 
     @property
     def active(self) -> bool:
@@ -85,7 +102,7 @@ class Descent:
             [trial.gain for trial in self.trials],
             [trial.radius for trial in self.trials],
         ]
-        return vars(self) | {"trials": columns, "recent": list(self.recent)}
+        return vars(self) | {"trials": columns, "recent": list(self.recent), "misfits": list(self.misfits)}
 
     @classmethod
     def restore(cls, state: State) -> "Descent":
@@ -98,7 +115,7 @@ class Descent:
         self.phase = phase
         self.trials = []
         self.recent = []
-        self.hyperparameters = None
+        self.hyperparameters = self.own = None
 
     def reopen(self) -> None:
         """Go on from an early end."""

@@ -20,6 +20,8 @@ class StoppingRule(NamedTuple):
     progress: float
     rival: bool = True
     """Whether the descent is near enough to the best fit to matter even if it ends on flat ground."""
+    probes: bool = True
+    """Whether its apparent end is worth testing."""
 
 
 class Planner:
@@ -121,9 +123,9 @@ class Planner:
                 return
             if descent.trials and self._room:
                 self._fill_batch(surrogate, region, goal)
-        if not descent.trials:
+        if not descent.trials and stopping.probes:
             self._probe(surrogate, region, least_gain)
-        if not descent.trials and region.feasible is not None:
+        if not descent.trials and stopping.probes and region.feasible is not None:
             self._cross_boundary(surrogate, here, least_gain)
         if not descent.trials:
             # A slope or a shoulder that is gentle beside the way to the best fit ends a descent too.

@@ -1,5 +1,7 @@
 """The runs that a search knows of, and the geometry of their places in the unit cube."""
 
+from itertools import compress
+
 import numpy as np
 
 from calibra import Array, Evaluations, Indices, Space
@@ -57,6 +59,8 @@ class RunHistory:
         self.failed = known.x[:0]
         self._y: list[Array] = []
         """A list, so that sorting copies no outputs."""
+        self.batches: list[Evaluations] = []
+        """The runs as they came."""
         self.add(known)
 
     def __len__(self) -> int:
@@ -64,12 +68,13 @@ class RunHistory:
 
     def add(self, results: Evaluations) -> None:
         """Take more runs. Rows from before no longer hold."""
+        self.batches.append(results)
         ok = np.isfinite(results.value)
         x = np.vstack([self.x, results.x[ok]])
         value = np.append(self.value, results.value[ok])
         ticket = np.append(self.ticket, results.ticket[ok])
         # Without an objective, the value is the one output.
-        y = [*self._y, *(results.y[ok] if results.y.shape[1] else results.value[ok, None])]
+        y = [*self._y, *compress(results.y if results.y.shape[1] else results.value[:, None], ok)]
         order = np.lexsort((_tie_break(x), value))
         self.x, self.value, self.ticket = x[order], value[order], ticket[order]
         self._y = [y[row] for row in order.tolist()]
@@ -83,6 +88,13 @@ class RunHistory:
     def y(self, rows: Indices) -> Array:
         """(k, m) the outputs of these successful runs."""
         return np.array([self._y[row] for row in rows])
+
+    def results(self, x: Array, tickets: Indices) -> Evaluations:
+        """What the finished runs at x (k, d) gave."""
+        value, y = np.array([self.value_at(each) for each in x]), np.full((len(x), self.batches[0].y.shape[1]), np.nan)
+        for row in np.flatnonzero(np.isfinite(value)) if y.shape[1] else ():
+            y[row] = self._y[self.nearest(x[row], 1)[0]]
+        return Evaluations(x, np.where(np.isfinite(value), value, np.nan), y, tickets)
 
     def gap(self, x: Array) -> float:
         """The distance from x (d,) to the nearest run, failed or not."""

@@ -88,10 +88,6 @@ class TrustRegionTuning:
     """In those distances. Runs beyond it soon count for nothing, since the outputs bend on the way."""
     geometry_ridge: float = 0.05
     """Without it, a direction that no run has tried would have an infinite variance."""
-    workers_per_axis: int = 2
-    """Times d + 1. Beyond this many workers for a descent, more are of greater use in other basins."""
-    batch_parts: int = 8
-    """But a very large batch is shared among about so many descents at most."""
 
     # The end of a descent
     patience: int = 5
@@ -127,76 +123,7 @@ class TrustRegionTuning:
     crossing_gain: float = 3.0
     """In least gains. Such a step is likely to fail, so it must promise more."""
 
-    # How precisely each descent ends
-    relative_unit: float = 1e-7
-    """Values alone have no scale but their first spread. This share of it stands for a unit of log-likelihood."""
-    polished_progress: float = 2.0
-    """In tolerances: the least progress of the best descent."""
-    rough_progress: float = 10.0
-    """In least gains: that of the others, which are not worth a long crawl."""
-    misfit_share: float = 0.006
-    """A fit that looks poor may soon be beaten, so it leaves gains below this share of its misfit for later."""
-    lag_share: float = 0.01
-    """A descent that gains less than this share of its lag behind the best will not catch up."""
-    rival_lag: float = 20.0
-    """A fit that is less likely than the best by more than e²⁰ cannot matter."""
-    closing_share: float = 0.3
-    """This last share of the budget goes first to finishing the best descent."""
-    closing_runs_per_axis: int = 4
-    closing_runs: int = 10
-    """With the line above, the least that finishing takes."""
-
-    # Basins
-    same_optimum: float = 0.01
-    """Descents that are not polished end about this far apart in one minimum."""
-    as_good: float = 0.5
-    """Optima whose log-likelihoods differ by less than this fit equally well: it is one standard error."""
-    valley_rise: float = 4.0
-    """In those margins, so two standard errors. A floor that varies by less is one valley."""
-    valley_lag_share: float = 0.02
-    """Twice `lag_share`, since each of two descents may have ended that far above its minimum."""
-    ridge_place: float = 0.4
-    """Where a run tests for a ridge between two optima. Midway, a third optimum would be likelier to lie."""
-    flat_curvature: float = 1e-5
-    """As a share of the steepest. An emulator's slopes are too rough to tell flatter directions apart."""
-    shared_flatness: float = 0.55
-    """A direction that is flat at only one of two optima scores a half."""
-    chord_error: float = 0.3
-    """The share of the chord between two optima that may lie outside the directions that are flat at both."""
-    chi_square_sds: float = 4.0
-    """A right model's chi-square is hardly ever so far above its mean."""
-    serial_sds: float = 2.0
-    """The usual limit for the correlation of neighbouring residuals. A false alarm costs only runs."""
-    negligible_squares: float = 0.1
-    """Residuals whose mean square is below this share of the noise's are a good fit, however smooth."""
-    fruitless_per_restart: int = 4
-    """Descents that never agree, as on a plateau, must end some time."""
-    fruitless_per_restart_if_poor: int = 20
-    """A fit that looks poor is good evidence of a better basin."""
-
-    # Exploration
-    explorers_per_axis: float = 1.5
-    """Half the runs of a surrogate, and a small part of a descent's cost."""
-    candidates_per_explorer: int = 8
-    """The farthest of many more would all lie in corners."""
-    candidates_per_hop: int = 3
-    """The farthest of many more would lie at an end of the axis."""
-    weight_near_failure: float = 0.25
-    """Next to a failed run, a point must be much the emptier to be worth the risk."""
-    remembered: int = 200
-    """Starts are chosen among about so many of each kind of run, since every pair is compared."""
-    plateau_level: float = 0.05
-    """A run whose value is this near to a descent's last is on the same plateau."""
-    isolation_share: float = 0.6
-    """The next start is the best run that has this share of the most room that any has."""
-    least_hop: float = 0.05
-    """A shorter hop has not left the basin."""
-
     # Averaging noise
-    noisy_descent_share: float = 0.5
-    """The rest of the budget is kept for averaging."""
-    noisy_tolerance: float = 0.02
-    """Averaging gains so slowly that a finer tolerance would not be worth its runs."""
     averaging_radius: float = 0.2
     averaged_share: float = 0.75
     """The farthest runs would set the length-scales, and smooth over the optimum."""

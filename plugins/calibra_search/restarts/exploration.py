@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 
 from calibra import Array, Space
 from calibra.numerics import SAME_POINT, farthest_rows, gaps, unused_points
+from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.runs import RunHistory, runnable
-from calibra_search.trust_region.tuning import TUNING
 
 
 def _far_points(space: Space, runs: RunHistory, taken: Array, count: int, rng: np.random.Generator) -> Array:
@@ -37,24 +37,28 @@ class Exploration:
     """Those of the latest."""
     fresh: int = 0
     """How many have gone out for the next descent."""
-    hopping: bool = False
-    """Whether these move one parameter of the best fit, which is often wrong in only one."""
 
     def propose(
-        self, space: Space, runs: RunHistory, busy: Array, best: Array, tickets: range, rng: np.random.Generator
+        self,
+        space: Space,
+        runs: RunHistory,
+        busy: Array,
+        origin: Array | None,
+        tickets: range,
+        rng: np.random.Generator,
     ) -> Array:
-        """At most a new point for each of these tickets."""
+        """At most a new point for each of these tickets: a hop from the `origin`, if there is one, or else far off."""
         taken = np.vstack([runs.x, runs.failed, busy])
         x = taken[:0]
-        if self.hopping:
-            x = _hops(space, taken, best, [ticket % len(space) for ticket in tickets], rng)
+        if origin is not None:
+            x = _hops(space, taken, origin, [ticket % len(space) for ticket in tickets], rng)
         if not len(x):
             x = _far_points(space, runs, taken, len(tickets), rng)
         self.tickets = [*self.tickets, *tickets[: len(x)]][-TUNING.remembered :]
         self.fresh += len(x)
         return x
 
-    def choose_start(self, runs: RunHistory, visited: Array, ends: Array, level: float) -> int | None:
+    def choose_start(self, runs: RunHistory, visited: Array, ends: Array, level: float, *, hop: bool) -> int | None:
         """The row of a good run that may lie in a basin of its own: no better run, and no descent, has been near.
 
         It is an exploring run or one from elsewhere. A value within `level` of one of the `ends` marks a known plateau.
@@ -72,7 +76,7 @@ class Exploration:
         if room.max(initial=0) <= SAME_POINT:
             return None
         suitable = room >= TUNING.isolation_share * room.max()
-        if self.hopping:
+        if hop:
             hopped = np.isin(ticket, self.tickets[-self.fresh :]) & (room > TUNING.least_hop)
             suitable = hopped if hopped.any() else suitable
         return int(rank[compared][suitable][0])

@@ -1,0 +1,130 @@
+"""How likely it is, to judge by a fit alone, that another basin holds a better one."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from calibra import Array, Loss, grouped
+from calibra_search.restarts.tuning import TUNING
+from calibra_search.trust_region.surrogate import SearchData, Surrogate
+
+
+class Doubt(IntEnum):
+    NONE = 0
+    """The residuals are plain noise, and the parameters are determined."""
+    SOME = 1
+    """Nothing is wrong with the residuals, but they cannot show much."""
+    SLIGHT = 2
+    """They are not noise, but are tiny beside the signal."""
+    POOR = 3
+    """They are not noise."""
+    GRAVE = 4
+    """They are not noise, and hold much of the signal."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    doubt: Doubt
+    is_plateau: bool = False
+    """A grave misfit that is flat in some direction. Descents agree on it only because it is wide."""
+
+
+def _excess(residuals: Array, parameters: int = 0) -> float:
+    """By how many sds their chi-square lies above its mean."""
+    dof = max(len(residuals) - parameters, 1)
+    return float(residuals @ residuals - dof) / math.sqrt(2 * dof)
+
+
+def _serial(residuals: Array) -> tuple[float, float]:
+    """The lag-one autocorrelation, and the same in its standard errors."""
+    correlation = float(residuals[1:] @ residuals[:-1] / (residuals @ residuals + 1e-300))
+    return correlation, correlation * math.sqrt(len(residuals))
+
+
+def _is_correlated(residuals: Array) -> bool:
+    correlation, sds = _serial(residuals)
+    return sds > TUNING.clear_sds or (sds > TUNING.suspect_sds and correlation > TUNING.strong_correlation)
+
+
+def _is_negligible(residuals: Array) -> bool:
+    return bool(residuals @ residuals <= TUNING.negligible_squares * len(residuals))
+
+
+def _has_cycle(residuals: Array) -> bool:
+    """Fisher's test of the periodogram's highest peak. Neighbours do not correlate in a cycle of four samples."""
+    power = np.abs(np.fft.rfft(residuals)[1:]) ** 2
+    return len(power) > 1 and len(power) * (1 - power.max() / power.sum()) ** (len(power) - 1) < TUNING.false_alarm
+
+
+def _has_spike(residuals: Array) -> bool:
+    """As a peak that is narrower than the sampling would leave."""
+    largest = np.abs(residuals).max() / math.sqrt(np.mean(residuals**2))
+    return len(residuals) * math.erfc(largest / math.sqrt(2)) < TUNING.false_alarm
+
+
+def rough_misfit(data: SearchData, x: Array) -> tuple[float, bool]:
+    """The misfit of the run at x, as half a chi-square, and whether it is poor. This is quick enough for every step."""
+    slope, weights = data.slope(data.runs.y(data.runs.nearest(x, 1))[0])
+    residuals = slope[weights > 0] / np.sqrt(weights[weights > 0])
+    poor = _excess(residuals) > TUNING.clear_sds or (_is_correlated(residuals) and not _is_negligible(residuals))
+    return float(residuals @ residuals) / 2, poor and not data.problem.noisy
+
+
+def _scores_in_order(loss: Loss, y: Array, nuisance: Array) -> Array | None:
+    """Normal scores, series by series, along time or else along the fitted values."""
+    scores = loss.standardised(y, nuisance, np.random.default_rng(0))
+    if scores is None:
+        return None
+    cells, fitted = loss.observations.cell, loss.fitted(y, nuisance)
+    place = np.array([fitted[i] if cell.time is None else cell.time for i, cell in enumerate(cells)])
+    series = map(np.array, grouped(() if cell.time is None else cell[:2] for cell in cells).values())
+    scores = np.concatenate([scores[own[np.argsort(place[own], kind="stable")]] for own in series])
+    return np.asarray(scores[np.isfinite(scores)])
+
+
+def _unexplained(loss: Loss, y: Array, nuisance: Array) -> float:
+    """The mean share of an output's variance that the fit leaves."""
+    seen, fitted = loss.observations, loss.fitted(y, nuisance)
+    outputs = map(np.array, grouped(None if cell.time is None else cell.output for cell in seen.cell).values())
+    shares = [
+        np.mean((seen.value - fitted)[own] ** 2) / seen.value[own].var() for own in outputs if np.ptp(seen.value[own])
+    ]
+    return float(np.mean(np.minimum(shares, 1))) if shares else 0.0
+
+
+def _widest_sd(data: SearchData, x: Array) -> float:
+    """Of the directions in which the fit is free to move."""
+    _, gradient, matrix = Surrogate(data, x).quadratic(x)
+    pressed = ((x <= 0) & (gradient > 1)) | ((x >= 1) & (gradient < -1))
+    least = np.linalg.eigvalsh(np.nan_to_num(matrix)[np.ix_(~pressed, ~pressed)]).min(initial=np.inf)
+    return float(max(least, 1e-300) ** -0.5)
+
+
+def judge(data: SearchData, x: Array, *, is_rugged: bool) -> Judgement:
+    """Of the run at x, at which a descent has ended. A rugged problem has shown several other basins."""
+    objective = data.problem.objective
+    if objective is None or data.problem.noisy or len(data.runs.x) < 2:
+        return Judgement(Doubt.SOME)
+    loss, y = objective.loss, data.runs.y(data.runs.nearest(x, 1))[0]
+    nuisance = loss.profile(y)
+    scores, unexplained = _scores_in_order(loss, y, nuisance), _unexplained(loss, y, nuisance)
+    if scores is None or not len(scores):
+        return Judgement(Doubt.POOR if rough_misfit(data, x)[1] else Doubt.SOME)
+    excess, has_shape = _excess(scores), not _is_negligible(scores)
+    is_flat = _widest_sd(data, x) > TUNING.flat_sd
+    if excess > TUNING.clear_sds or (has_shape and (_is_correlated(scores) or _has_cycle(scores))):
+        if unexplained > TUNING.much_unexplained:
+            return Judgement(Doubt.GRAVE, is_flat)
+        return Judgement(Doubt.POOR if unexplained > TUNING.little_unexplained else Doubt.SLIGHT)
+    if len(scores) - len(x) < TUNING.fewest_to_judge:
+        return Judgement(Doubt.SOME)
+    if has_shape and unexplained > (TUNING.much_unexplained if is_rugged else TUNING.mostly_unexplained):
+        return Judgement(Doubt.POOR)
+    # Stated sds hold the chi-square to its degrees of freedom. Estimated ones make it the count.
+    is_estimated = math.isclose(scores @ scores, len(scores), rel_tol=0.01)
+    is_large = not is_estimated and _excess(scores, len(x)) > TUNING.suspect_sds
+    is_suspect = is_large or (has_shape and (_serial(scores)[1] > TUNING.suspect_sds or _has_spike(scores)))
+    is_inside = ((x > 0) & (x < 1)).all() and not data.problem.space.integer.any()
+    return Judgement(Doubt.NONE if is_inside and not is_flat and not is_suspect else Doubt.SOME)
