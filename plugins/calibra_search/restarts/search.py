@@ -1,7 +1,7 @@
 """The global search: it shares the workers among descents, starts new ones, and decides when to stop."""
 
 import math
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 
 import numpy as np
 
@@ -267,7 +267,7 @@ class GlobalSearch(Search):
         lag = descent.level - self._basins.leader.level
         gain = max(tolerance, TUNING.lag_share * lag)
         if poor:
-            gain = max(gain, TUNING.misfit_share * misfit)
+            gain = max(gain, (TUNING.misfit_share if lag > 0 else TUNING.leading_misfit_share) * misfit)
         return StoppingRule(gain, TUNING.rough_progress * gain, rival=lag < TUNING.rival_lag * self._unit)
 
     def _average(self) -> None:

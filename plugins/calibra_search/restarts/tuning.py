@@ -25,6 +25,8 @@ class RestartTuning:
     """In least gains: that of the others, which are not worth a long crawl."""
     misfit_share: float = 0.006
     """A fit that looks poor may soon be beaten, so it leaves gains below this share of its misfit for later."""
+    leading_misfit_share: float = 1e-5
+    """The best so far may well stay the best, and a later return to it would cost more than going on.  """
     lag_share: float = 0.01
     """A descent that gains less than this share of its lag behind the best will not catch up."""
     rival_lag: float = 20.0
