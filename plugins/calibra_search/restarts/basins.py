@@ -60,6 +60,8 @@ class RestartCounts:
     """Those of them that came from afar to a best fit that was known."""
     strayed: int = 0
     """Those, of all but the first, that ended in a new basin."""
+    scattered: int = 0
+    """Those that agreed with another only in lying on the same flat ground."""
 
     def count(self, descent: Descent, twin: Descent | None, record: float, margin: float) -> float:
         """Count one that shares its basin with `twin`, and give its source's reward.
@@ -68,6 +70,8 @@ class RestartCounts:
         """
         if twin is None and record < np.inf:
             self.strayed += 1
+        if twin is not None and separation(descent, twin) > TUNING.least_scatter:
+            self.scattered += 1
         if descent.level < record - margin:
             self.fruitless = self.agreed = 0
             return 1.0

@@ -28,7 +28,7 @@ class Doubt(IntEnum):
 class Judgement:
     doubt: Doubt
     is_plateau: bool = False
-    """A grave misfit that is flat in some direction. Descents agree on it only because it is wide."""
+    """A grave misfit on flat ground. Descents agree on it only because it is wide."""
 
 
 def _excess(residuals: Array, parameters: int = 0) -> float:
@@ -62,6 +62,11 @@ def _has_spike(residuals: Array) -> bool:
     """As a peak that is narrower than the sampling would leave."""
     largest = np.abs(residuals).max() / math.sqrt(np.mean(residuals**2))
     return len(residuals) * math.erfc(largest / math.sqrt(2)) < TUNING.false_alarm
+
+
+def _is_estimated(scores: Array) -> bool:
+    """Whether the noise was fitted to these residuals, which makes their mean square 1 and so tests nothing."""
+    return math.isclose(scores @ scores, len(scores), rel_tol=0.01)
 
 
 def rough_misfit(data: SearchData, x: Array) -> tuple[float, bool]:
@@ -114,17 +119,22 @@ def judge(data: SearchData, x: Array, *, is_rugged: bool) -> Judgement:
         return Judgement(Doubt.POOR if rough_misfit(data, x)[1] else Doubt.SOME)
     excess, has_shape = _excess(scores), not _is_negligible(scores)
     is_flat = _widest_sd(data, x) > TUNING.flat_sd
+    is_telling = len(scores) - len(x) >= TUNING.fewest_to_judge
+    if is_rugged and is_telling and has_shape and unexplained > TUNING.nearly_all_unexplained and _is_estimated(scores):
+        return Judgement(Doubt.GRAVE, is_plateau=True)
     if excess > TUNING.clear_sds or (has_shape and (_is_correlated(scores) or _has_cycle(scores))):
         if unexplained > TUNING.much_unexplained:
-            return Judgement(Doubt.GRAVE, is_flat)
+            return Judgement(Doubt.GRAVE, is_flat or (is_rugged and unexplained > TUNING.nearly_all_unexplained))
         return Judgement(Doubt.POOR if unexplained > TUNING.little_unexplained else Doubt.SLIGHT)
-    if len(scores) - len(x) < TUNING.fewest_to_judge:
+    if not is_telling:
         return Judgement(Doubt.SOME)
-    if has_shape and unexplained > (TUNING.much_unexplained if is_rugged else TUNING.mostly_unexplained):
+    if (
+        has_shape
+        and _is_estimated(scores)
+        and unexplained > (TUNING.much_unexplained if is_rugged else TUNING.mostly_unexplained)
+    ):
         return Judgement(Doubt.POOR)
-    # Stated sds hold the chi-square to its degrees of freedom. Estimated ones make it the count.
-    is_estimated = math.isclose(scores @ scores, len(scores), rel_tol=0.01)
-    is_large = not is_estimated and _excess(scores, len(x)) > TUNING.suspect_sds
+    is_large = not _is_estimated(scores) and _excess(scores, len(x)) > TUNING.suspect_sds
     is_suspect = is_large or (has_shape and (_serial(scores)[1] > TUNING.suspect_sds or _has_spike(scores)))
     is_inside = ((x > 0) & (x < 1)).all() and not data.problem.space.integer.any()
     return Judgement(Doubt.NONE if is_inside and not is_flat and not is_suspect else Doubt.SOME)

@@ -9,8 +9,8 @@ from calibra_search.trust_region.runs import runnable
 
 _MOST_IMAGES = 6
 """Each costs a run."""
-_SAME_SHAPE = 1e-4
-"""One less the squared cosine. Swapping two rates often scales the outputs, which a third parameter then undoes."""
+_SAME_SHAPE = 0.01
+"""The share by which two runs' outputs may differ, beyond a factor."""
 
 
 def _label_swaps(space: Space) -> list[list[int]]:
@@ -41,7 +41,22 @@ def mirror_images(space: Space, x: Array) -> Array:
     return runnable(space, space.encode(np.array(images[:_MOST_IMAGES]).reshape(-1, len(x))))
 
 
-def same_shape(first: Array, second: Array) -> bool:
-    """Whether two runs' outputs (m,) differ only by a positive factor, or on a log scale by a constant."""
-    pairs = (first, second), (first - first.mean(), second - second.mean())
-    return len(first) > 2 and any(a @ b > 0 and (a @ b) ** 2 > (1 - _SAME_SHAPE) * (a @ a) * (b @ b) for a, b in pairs)
+def _cosines(columns: Array, y: Array) -> Array:
+    return np.asarray(y @ columns / (np.linalg.norm(y) * np.linalg.norm(columns, axis=0) + 1e-300))
+
+
+def rescaled(space: Space, image: Array, outputs: Array, best: Array, jacobian: Array) -> Array | None:
+    """The image (d,), with the factor undone by which its outputs (m,) differ from the `best`; None if there is none.
+
+    Swapping two rates often only scales the outputs, as does some third parameter, by `jacobian` (m, d) at the best.
+    """
+    if np.ptp(best - outputs) < _SAME_SHAPE * np.ptp(best):  # They are logarithms.
+        factor, cosines = np.exp(np.mean(best - outputs)), _cosines(jacobian, np.ones(len(best)))
+    elif len(best) > 2 and _cosines(outputs[:, None], best)[0] > 1 - _SAME_SHAPE**2:
+        factor, cosines = (best @ outputs) / (outputs @ outputs), _cosines(jacobian, best)
+    else:
+        return None
+    values, scaling = space.decode(image), np.abs(cosines).argmax()
+    values[scaling] *= factor ** np.sign(cosines[scaling])
+    is_inside = space.low[scaling] <= values[scaling] <= space.high[scaling]
+    return runnable(space, space.encode(values)) if is_inside else None

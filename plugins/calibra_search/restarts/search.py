@@ -297,7 +297,7 @@ class GlobalSearch(Search):
             return Judgement(Doubt.SOME)
         if leader.active:
             return Judgement(Doubt.POOR if rough_misfit(self._data, leader.centre)[1] else Doubt.SOME)
-        is_rugged = self._counts.strayed >= TUNING.rugged
+        is_rugged = self._counts.strayed + self._counts.scattered >= TUNING.rugged
         if self._judged is None or self._judged[:2] != [leader.value, is_rugged]:
             found = judge(self._data, leader.centre, is_rugged=is_rugged)
             self._judged = [leader.value, is_rugged, int(found.doubt), found.is_plateau]

@@ -10,12 +10,12 @@ from calibra_search.restarts.basins import Basins
 from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.exploration import Exploration
 from calibra_search.restarts.leads import leads
-from calibra_search.restarts.mirrors import mirror_images, same_shape
+from calibra_search.restarts.mirrors import mirror_images, rescaled
 from calibra_search.restarts.misfits import Misfits, ideal_outputs
 from calibra_search.restarts.sources import MISFITS, Sources
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.descent import Descent
-from calibra_search.trust_region.surrogate import SearchData
+from calibra_search.trust_region.surrogate import SearchData, Surrogate
 
 
 @dataclass(eq=False)
@@ -145,8 +145,14 @@ class Starts:
             row = runs.nearest(image, 1)
             is_as_good = runs.value[row[0]] < leader.level + TUNING.rival_margin
             is_there = np.linalg.norm(runs.x[row[0]] - image) < TUNING.same_optimum
-            if is_there and (is_as_good or same_shape(runs.y(row)[0], self._best_outputs())):
+            if is_there and is_as_good:
                 return self._begun(Descent.at(runs, runs.x[row[0]], source="mirror"))
+            if is_there:
+                slopes = Surrogate(self._data, leader.centre).jacobian(leader.centre)
+                x = rescaled(self._data.problem.space, image, runs.y(row)[0], self._best_outputs(), slopes)
+                self._used = np.vstack([self._used, image])
+                if x is not None:
+                    return self._begun(Descent.at(runs, x, source="mirror"))
         return self._rival_lead() if thorough else None
 
     def _rival_lead(self) -> Descent | None:

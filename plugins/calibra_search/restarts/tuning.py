@@ -26,7 +26,7 @@ class RestartTuning:
     misfit_share: float = 0.006
     """A fit that looks poor may soon be beaten, so it leaves gains below this share of its misfit for later."""
     leading_misfit_share: float = 1e-5
-    """The best so far may well stay the best, and a later return to it would cost more than going on.  """
+    """The best so far may well stay the best, and a later return to it would cost more than going on."""
     lag_share: float = 0.01
     """A descent that gains less than this share of its lag behind the best will not catch up."""
     rival_lag: float = 20.0
@@ -42,6 +42,8 @@ class RestartTuning:
     """Descents that are not polished end about this far apart in one minimum."""
     as_good: float = 0.5
     """Optima whose log-likelihoods differ by less than this fit equally well: it is one standard error."""
+    least_scatter: float = 0.1
+    """Ends in one valley that lie farther apart show that it is flat."""
     valley_rise: float = 4.0
     """In those margins, so two standard errors. A floor that varies by less is one valley."""
     valley_lag_share: float = 0.02
@@ -73,6 +75,8 @@ class RestartTuning:
     """Of the data's variance. The less is left over, the less a better basin could mend."""
     mostly_unexplained: float = 0.5
     """So much may be a signal that the sampling is too sparse to show as anything but noise."""
+    nearly_all_unexplained: float = 0.8
+    """Such a fit is hardly better than the mean. Among other basins, it is the plain that they stand in."""
     rugged: int = 2
     """With so many other basins, one of them may well explain what looks like much noise."""
     flat_sd: float = 0.5

@@ -91,11 +91,15 @@ class Surrogate:
         """(k,) the sd of `value`."""
         return self._model.combined_sd(x)
 
+    def jacobian(self, x: Array) -> Array:
+        """(m, d) of the outputs at one x."""
+        return np.asarray(self._model.jacobian(x[None])[0])
+
     def quadratic(self, x: Array) -> Quadratic:
         """The objective about one x."""
         y = self._model.mean(x[None])[0]
         if self._objective:
-            return self._objective.quadratic(x, y, self._model.jacobian(x[None])[0])
+            return self._objective.quadratic(x, y, self.jacobian(x))
         step = TUNING.curvature_step / self._model.map[0, 0]
         slopes = self._model.jacobian(np.vstack([x, x + step * np.eye(len(x))]))[:, 0]
         hessian = (slopes[1:] - slopes[0]) / step
