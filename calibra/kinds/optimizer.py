@@ -140,6 +140,8 @@ class Optimizer(Plugin):
 
     emulates: ClassVar[bool] = False
     """Whether it uses the context's emulator, which the report's methods then describe."""
+    stops_itself: ClassVar[bool] = False
+    """Whether it ends once a better fit is unlikely. A fit then gives it a generous budget by default."""
 
     @abstractmethod
     def start(self, problem: Problem, context: SearchContext) -> Search:

@@ -10,9 +10,6 @@ from calibra_petab.simulator import PetabSimulator
 
 __all__ = ["PetabLikelihood", "PetabSimulator"]
 
-# Above the usual default: such models solve in milliseconds, and their wide bounds hold many local optima.
-_RUNS_FOR_A_PARAMETER = 250
-
 
 @calibra.hook
 def calibra_plugins() -> dict[str, type[calibra.Plugin]]:
@@ -28,6 +25,6 @@ def calibra_likelihood_plugins() -> dict[str, type[calibra.Plugin]]:
 def calibra_load_study(path: Path) -> dict[str, Any] | None:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return None
-    free = sum(isinstance(each, dict) for each in load_problem(path.absolute()).parameters.values())
-    stages = {"fit": {"max_runs": _RUNS_FOR_A_PARAMETER * free}} if free else {}
+    has_free = any(isinstance(each, dict) for each in load_problem(path.absolute()).parameters.values())
+    stages: dict[str, Any] = {"fit": {}} if has_free else {}
     return {"simulator": {"plugin": "petab", "problem": path.absolute()}, **stages}

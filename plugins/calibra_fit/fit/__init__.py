@@ -39,7 +39,8 @@ class Fit(Stage):
     optimizer: OptimizerChoice = Field("trust-region", validate_default=True)
     """The search."""
     max_runs: NonNegativeInt | None = None
-    """The budget, failed runs included. Without it: 40 for each parameter, and at least 100."""
+    """The budget, failed runs included. Without it: 250 for each parameter if the search ends by itself, as
+    `trust-region` does on a deterministic simulator; otherwise 40 for each parameter, and at least 100."""
     batch: PositiveInt | None = None
     """Runs proposed at once. Without it: what suits the workers and the budget at the first start."""
     asynchronous: bool = False
@@ -48,21 +49,36 @@ class Fit(Stage):
     """Whether to start from the runs that other stages made."""
 
     def budget(self, space: Space) -> int:
-        return max(100, 40 * len(space)) if self.max_runs is None else self.max_runs
+        if self.max_runs is None and self.optimizer.stops_itself:
+            return max(TUNING.generous_runs * len(space), TUNING.fewest_runs)
+        return self._usual_runs(space)
+
+    def _usual_runs(self, space: Space) -> int:
+        """What a search may take that would use all it is given."""
+        return max(TUNING.usual_runs * len(space), TUNING.fewest_runs) if self.max_runs is None else self.max_runs
+
+    def _left(self, context: StageContext) -> int:
+        """For the search. More runs always improve a stochastic simulator's mean, so its search never ends by itself."""
+        left = context.left - runs_to_keep(context)
+        if not context.noisy:
+            return left
+        withheld = context.budget - self._usual_runs(context.space)
+        return max(left - withheld, min(left, TUNING.most_replicates))
 
     def _known(self, context: StageContext) -> Pool:
         pool = context.pool()
         return pool if self.reuse else pool.where(pool.own)
 
     def run(self, context: StageContext) -> FitResult:
-        batch = (self.batch or context.workers) if self.asynchronous else context.batch(self.batch, context.budget)
-        replicates = int(TUNING.replicate_share * context.budget)
+        usual = self._usual_runs(context.space)
+        batch = (self.batch or context.workers) if self.asynchronous else context.batch(self.batch, usual)
+        replicates = int(TUNING.replicate_share * usual)
         replicates = min(max(replicates, TUNING.fewest_replicates), TUNING.most_replicates)
         freed: list[str] = []
         overtaken_by = overtaking_run(context, context.pool(held=False).usable) if self.reuse else None
         # Each further attempt frees a parameter, spends the runs kept back, or follows the discovery of noise.
         for attempt in range(len(context.held) + 3):
-            left, known = context.left - runs_to_keep(context), self._known(context)
+            left, known = self._left(context), self._known(context)
             # One repeat shows whether the simulator is deterministic, so a later fit needs no other.
             repeats = 1 if left > 1 and not context.noise.dof else 0
             # Runs are kept back at first, in case a held parameter has to be freed.

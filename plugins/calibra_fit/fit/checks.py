@@ -50,6 +50,12 @@ def _search(fit: FitResult) -> Iterator[Check]:
         yield Check("convergence", False, text)
     elif fit.stopped in ("converged", "exhausted"):
         yield Check("convergence", True, "The search for it ended by itself, within its budget.")
+    elif fit.stopped == "plateau":
+        text = (
+            "The best fit leaves most of the data unexplained, and the search had no slope to follow from it. A better "
+            "one may hide in a narrow basin: narrow the bounds, or give each parameter a default near its likely value."
+        )
+        yield Check("convergence", False, text)
     elif fit.stopped == "max_runs":
         remedy = "Raise max_runs and run again: the runs so far are kept."
         yield Check("convergence", False, f"A better fit may exist. {remedy}")

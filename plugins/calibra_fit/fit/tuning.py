@@ -5,6 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FitTuning:
+    usual_runs: int = 40
+    """For each parameter: about three descents."""
+    generous_runs: int = 250
+    """For each parameter, if the search stops once it is sure. Models with cycles or wide bounds need that many."""
+    fewest_runs: int = 100
+
     kept_back_share: float = 1 / 3
     """Of the budget, while parameters are held: a freed one starts from a good fit, so it needs the smaller part."""
     fewest_to_split: int = 20

@@ -1,5 +1,7 @@
 """The global search, and the `restarts` optimizer, which puts it around any local one."""
 
+from typing import ClassVar
+
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from calibra import Description, InputError, Optimizer, OptimizerChoice, Problem, Search, SearchContext
@@ -12,6 +14,8 @@ _RUNS_PER_AXIS = 40
 
 class Restarts(Optimizer):
     """Runs a local optimizer from one start after another, until a better basin is unlikely."""
+
+    stops_itself: ClassVar[bool] = True
 
     local: OptimizerChoice = Field({"plugin": "multistart", "design": 1, "descents": 1}, validate_default=True)
     """What makes each descent. It is given one run to start from."""

@@ -11,6 +11,7 @@ class TrustRegion(Optimizer):
     """Descends on an emulator of the outputs, then starts again elsewhere while a better basin is likely."""
 
     emulates: ClassVar[bool] = True
+    stops_itself: ClassVar[bool] = True
 
     tolerance: PositiveFloat = 0.001
     """A descent ends when it can gain less than this, in units of log-likelihood."""
