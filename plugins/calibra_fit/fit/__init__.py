@@ -58,7 +58,7 @@ class Fit(Stage):
         return max(TUNING.usual_runs * len(space), TUNING.fewest_runs) if self.max_runs is None else self.max_runs
 
     def _left(self, context: StageContext) -> int:
-        """For the search. More runs always improve a stochastic simulator's mean, so its search never ends by itself."""
+        """For the search. More runs always improve a stochastic simulator's mean, so that search uses all it gets."""
         left = context.left - runs_to_keep(context)
         if not context.noisy:
             return left
