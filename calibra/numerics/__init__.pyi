@@ -13,7 +13,7 @@ from .emulation import (
     Learner as Learner,
     Prediction as Prediction,
 )
-from .feasibility import Feasibility as Feasibility, HalfSpace as HalfSpace
+from .feasibility import Edge as Edge, Feasibility as Feasibility, HalfSpace as HalfSpace
 from .frame import Frame as Frame
 from .local import LocalEmulator as LocalEmulator
 from .mixture import (

@@ -20,6 +20,17 @@ class _FeasibilityTuning:
     """The share of one side's runs that stays, each time that no plane parts the two sides."""
     constraint_weight: float = 1e4
     """The weight that makes a least-squares row all but a constraint."""
+    edge_neighbours_per_axis: int = 8
+    """Farther runs are the longer lever on an edge's tilt, so more of them count."""
+    fewest_in_edge: int = 2
+    """One failed run may be chance."""
+    bend: float = 0.3
+    """Times its distance squared: how far a run may lie on the wrong side of a plane, since edges curve."""
+    sharpness: float = 1e-8
+    """As a share of the runs' span. It keeps the posterior from narrowing to within rounding."""
+    sweeps: int = 20
+    damping: float = 0.7
+    """All runs update the posterior at once, and would overshoot together."""
     slice_share: float = 1 / 8
     """The share of the runs that count as near a value of one parameter."""
     fewest_in_slice: int = 4
@@ -93,19 +104,87 @@ class Feasibility:
 
         It is the plane of widest margin between as many of the nearest runs as a plane can part.
         """
-        count = _TUNING.neighbours_per_axis * (len(point) + 1)
+        return self._parted(point, reach, _TUNING.neighbours_per_axis)[0]
+
+    def edge_near(self, point: Array, reach: float) -> "Edge | None":
+        """All the planes that could part the runs near the successful point (d,); None if too few have failed."""
+        side, inside, outside = self._parted(point, reach, _TUNING.edge_neighbours_per_axis)
+        return None if side is None or len(outside) < _TUNING.fewest_in_edge else Edge.between(point, inside, outside)
+
+    def _parted(self, point: Array, reach: float, per_axis: int) -> tuple[HalfSpace | None, Array, Array]:
+        """A plane, and the nearest successes and failures that it parts."""
+        count = per_axis * (len(point) + 1)
+        inside = self.succeeded[nearest_rows(point, self.succeeded, count)]
         outside = self.failed[nearest_rows(point, self.failed, count)]
         outside = outside[np.linalg.norm(outside - point, axis=1) <= reach]
-        if not len(outside) or not len(self.succeeded):
-            return None
-        inside = self.succeeded[nearest_rows(point, self.succeeded, count)]
+        if not len(outside) or not len(inside):
+            return None, inside, outside
         while (side := _separate(inside, outside)) is None and len(inside) + len(outside) > 2:
             inside_is_wider = np.linalg.norm(inside[-1] - point) > np.linalg.norm(outside[-1] - point)
             if len(inside) > 1 and (inside_is_wider or len(outside) == 1):
                 inside = inside[: int(_TUNING.kept_share * len(inside))]
             else:
                 outside = outside[: int(_TUNING.kept_share * len(outside))]
-        return side
+        return side, inside, outside
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """A normal distribution of the weights w (d + 1,), for runs that fail where w · (x − origin, 1) > 0."""
+
+    origin: Array
+    mean: Array
+    root: Array
+    """(d + 1, d + 1) times its transpose is the covariance."""
+
+    @classmethod
+    def between(cls, origin: Array, inside: Array, outside: Array) -> "Edge":
+        """The posterior of a probit classifier of these successes and failures."""
+        offsets = np.vstack([inside, outside]) - origin
+        signs = np.r_[-np.ones(len(inside)), np.ones(len(outside))]
+        squares = (offsets**2).sum(axis=1)
+        slack = _TUNING.bend * squares + _TUNING.sharpness * np.sqrt(squares.max())
+        prior_sds = np.r_[np.ones(len(origin)), np.sqrt(squares[len(inside) :].min())]
+        rows = signs[:, None] * np.c_[offsets, np.ones(len(offsets))]
+        return cls(origin, *_positive_margins(rows, slack, prior_sds))
+
+    def draws(self, rng: np.random.Generator, count: int) -> list[HalfSpace]:
+        """Plausible sides on which runs succeed. Each holds the origin."""
+        weights = self.mean + rng.standard_normal((count, len(self.mean))) @ self.root.T
+        weights /= np.linalg.norm(weights[:, :-1], axis=1, keepdims=True)
+        return [HalfSpace(each[:-1], float(each[:-1] @ self.origin + max(-each[-1], 0))) for each in weights]
+
+    def pull_back(self, x: Array, sds: float) -> Array:
+        """(k, d) each of x, moved straight back until it lies inside by so many sds of the edge's place there."""
+        rows, normal = np.c_[x - self.origin, np.ones(len(x))], self.mean[:-1]
+        excess = rows @ self.mean + sds * np.linalg.norm(rows @ self.root, axis=1)
+        return np.asarray(x - np.outer(np.maximum(excess, 0), normal / (normal @ normal)))
+
+
+def _positive_margins(rows: Array, slack: Array, prior_sds: Array) -> tuple[Array, Array]:
+    """The mean and covariance root of normal weights w, given that rows · w, with noise of sd `slack`, is positive.
+
+    This is expectation propagation: each row's condition stands in the posterior as a normal factor.
+    """
+    from scipy.special import erfcx
+
+    precisions, shifts = np.zeros(len(rows)), np.zeros(len(rows))
+    for _ in range(_TUNING.sweeps):
+        factors = np.vstack([np.diag(1 / prior_sds), np.sqrt(precisions)[:, None] * rows])
+        root = np.linalg.inv(np.linalg.qr(factors, "r"))
+        mean = root @ (shifts @ rows @ root)
+        # The cavity is what all the other rows say of a row's margin.
+        variances = ((rows @ root) ** 2).sum(axis=1)
+        cavity_variances = variances / np.maximum(1 - precisions * variances, 1e-9)
+        cavity_means = cavity_variances * (rows @ mean / variances - shifts)
+        sds = np.sqrt(cavity_variances + slack**2)
+        hazards = np.sqrt(2 / np.pi) / erfcx(-cavity_means / sds / np.sqrt(2))
+        slopes = hazards / sds
+        bends = np.clip(hazards * (hazards + cavity_means / sds), 0, 1 - 1e-9) / sds**2
+        matched = bends / (1 - bends * cavity_variances)
+        shifts += _TUNING.damping * (matched * (cavity_means + cavity_variances * slopes) + slopes - shifts)
+        precisions += _TUNING.damping * (matched - precisions)
+    return mean, root
 
 
 def _separate(inside: Array, outside: Array) -> HalfSpace | None:

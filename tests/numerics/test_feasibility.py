@@ -42,3 +42,22 @@ def test_only_the_axis_that_causes_failures_is_unsafe(seed):
     x = calibra.latin_hypercube(400, 3, np.random.default_rng(seed))
     fails = np.abs(x[:, 1] - 0.5) < 0.1
     assert Feasibility(x[~fails], x[fails]).safe_axes(np.full(3, 0.5)).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_edge_has_the_planes_that_rejection_sampling_leaves(seed):
+    rng = np.random.default_rng(seed)
+    x = 0.5 + 0.01 * np.vstack([np.zeros(2), rng.normal(size=(12, 2)), [[2, 1], [1, 2]]])
+    fails = x.sum(axis=1) > 1.008
+    edge = Feasibility(x[~fails], x[fails]).edge_near(x[0], 1.0)
+    weights = rng.normal(size=(200_000, 3)) * [1, 1, np.linalg.norm(x[fails] - x[0], axis=1).min()]
+    weights = weights[((weights @ np.c_[x - x[0], np.ones(len(x))].T > 0) == fails).all(axis=1)]
+    tests = x[0] + 0.02 * rng.normal(size=(50, 2))
+    exact = (weights @ np.c_[tests - x[0], np.ones(50)].T > 0).mean(axis=0)
+    drawn = np.mean([side.excess(tests) > 0 for side in edge.draws(rng, 1000)], axis=0)
+    assert np.abs(drawn - exact).mean() < 0.04
+    assert (edge.pull_back(tests, 3).sum(axis=1) < 1.012).all()
+
+
+def test_one_failure_makes_no_edge():
+    assert Feasibility(np.array([[0.0]]), np.array([[0.1]])).edge_near(np.zeros(1), 1.0) is None

@@ -185,9 +185,16 @@ def test_a_fit_begins_even_if_the_centre_and_most_of_the_box_fail():
     assert fit.optima == pytest.approx(np.array([[0.1, 0.7]]), abs=1e-4)
 
 
-def test_the_search_slides_along_the_edge_of_failure():
-    fit = Fit(space_of((0, 1), (0, 1)), lambda b: np.where(b.sum() > 1.1, np.nan, b), [1, 0.5], Gaussian(sd=0.1)).run()
-    assert fit.optima[0] == pytest.approx([0.8, 0.3], abs=0.03)
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("dimensions", "most_failures"), [(1, 18), (4, 45)])
+def test_an_optimum_at_the_edge_of_failure_is_reached_in_few_failed_runs(dimensions, most_failures, seed):
+    def model(b):
+        return np.where(b.mean() > 0.55, np.nan, b)
+
+    data = np.linspace(0.9, 0.6, dimensions)
+    fit = Fit(space_of(*[(0, 1)] * dimensions), model, data, Gaussian(sd=0.03), budget=1000, seed=seed).run()
+    assert fit.least < fit.value(data - data.mean() + 0.55 - 1e-9) + 0.25
+    assert fit.stopped == "converged" and np.isnan(fit.runs.value).sum() <= most_failures
 
 
 @pytest.mark.parametrize("seed", range(3))

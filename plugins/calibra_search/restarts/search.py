@@ -261,14 +261,17 @@ class GlobalSearch(Search):
     def _stopping_rule(self, descent: Descent) -> StoppingRule:
         """Runs are not spent on the last decimals of a fit that is, or may soon be, beaten."""
         tolerance = self._tolerance * self._unit
+        edge_gain = TUNING.edge_gain * tolerance
         if descent.polished or descent.value is None:
-            return StoppingRule(tolerance, TUNING.polished_progress * tolerance)
+            return StoppingRule(tolerance, TUNING.polished_progress * tolerance, edge_gain=edge_gain)
         misfit, poor = rough_misfit(self._data, descent.centre)
         lag = descent.level - self._basins.leader.level
         gain = max(tolerance, TUNING.lag_share * lag)
         if poor:
             gain = max(gain, (TUNING.misfit_share if lag > 0 else TUNING.leading_misfit_share) * misfit)
-        return StoppingRule(gain, TUNING.rough_progress * gain, rival=lag < TUNING.rival_lag * self._unit)
+        return StoppingRule(
+            gain, TUNING.rough_progress * gain, rival=lag < TUNING.rival_lag * self._unit, edge_gain=edge_gain
+        )
 
     def _average(self) -> None:
         requests = self._requests

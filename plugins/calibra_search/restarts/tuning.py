@@ -21,6 +21,8 @@ class RestartTuning:
     """Values alone have no scale but their first spread. This share of it stands for a unit of log-likelihood."""
     polished_progress: float = 2.0
     """In tolerances: the least progress of the best descent."""
+    edge_gain: float = 50.0
+    """In tolerances. At an edge of failing runs, each further digit costs about one failure for each parameter."""
     rough_progress: float = 10.0
     """In least gains: that of the others, which are not worth a long crawl."""
     misfit_share: float = 0.006

@@ -10,8 +10,9 @@ from calibra.numerics import SAME_POINT, gaps
 from calibra_search.trust_region.runs import RunHistory
 from calibra_search.trust_region.tuning import TUNING
 
-Kind = Literal["step", "crossing", "geometry"]
-"""A step goes to the surrogate's minimum. A crossing does too, but ignores the failed runs in its way.
+Kind = Literal["step", "edge", "crossing", "geometry"]
+"""A step goes to the surrogate's minimum. An edge step feels for where runs begin to fail, so a failure does not
+count against the surrogate. A crossing ignores the failed runs in its way.
 Geometry points teach or test the surrogate, and no gain is expected of them."""
 
 Phase = Literal["design", "descend", "converged", "stalled", "merged"]
@@ -62,6 +63,7 @@ class Descent:
     error: float | None = None
     """How far the latest step's value was from the prediction; None if no step has tested the surrogate here."""
     probes: int = 0
+    edge_runs: int = 0
     crossings: int = 0
     """Those since the last that succeeded."""
     trials: list[TrialPoint] = field(default_factory=list)
@@ -144,7 +146,8 @@ class Descent:
             self.centre, self.value = back[best].x, values[best]
             self.radius = max(self.radius, lengths[best])
         for trial, value, length in zip(back, values, lengths, strict=True):
-            if trial.kind != "geometry":
+            found_edge = trial.kind == "edge" and value == np.inf
+            if trial.kind != "geometry" and not found_edge:
                 self._judge_step(trial, before - value, length, improved)
         self.radius = min(self.radius, TUNING.largest_radius)
 
@@ -169,6 +172,6 @@ class Descent:
             self.missed = False
             if trial.kind == "crossing":
                 self.crossings = 0
-        elif trial.kind == "step" and not batch_improved:
+        elif trial.kind != "crossing" and not batch_improved:
             self.radius = min(self.radius, TUNING.shrinkage * trial.radius)
             self.missed = True

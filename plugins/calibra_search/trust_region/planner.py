@@ -1,11 +1,12 @@
 """The next runs of one descent: a design about its start, steps, and probes that test its apparent end."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from calibra import Array, Mask
-from calibra.numerics import SAME_POINT, HalfSpace, gaps
+from calibra.numerics import SAME_POINT, Edge, HalfSpace, gaps
 from calibra_search.trust_region.descent import Descent, Kind, TrialPoint
 from calibra_search.trust_region.runs import integer_steps, runnable, unseen_directions
 from calibra_search.trust_region.step import Region, minimise, newton_point, round_off
@@ -22,6 +23,8 @@ class StoppingRule(NamedTuple):
     """Whether the descent is near enough to the best fit to matter even if it ends on flat ground."""
     probes: bool = True
     """Whether its apparent end is worth testing."""
+    edge_gain: float = np.inf
+    """The least gain that is worth locating an edge of failing runs for."""
 
 
 class Planner:
@@ -116,14 +119,16 @@ class Planner:
             worthwhile = TUNING.step_precision * least_gain
         else:
             worthwhile = least_gain
-        if gain > (worthwhile if trusted else 0):
+        if (edge := self._edge_at(region, goal)) is not None:
+            self._follow_edge(surrogate, edge, region, goal, max(least_gain, stopping.edge_gain))
+        elif gain > (worthwhile if trusted else 0):
             if gaps(goal[None], self._busy)[0] > TUNING.pending_reach * length:
                 self._take(goal, "step", gain)
             elif not descent.trials:  # Another descent is making that run.
                 return
             if descent.trials and self._room:
                 self._fill_batch(surrogate, region, goal)
-        if not descent.trials and stopping.probes:
+        if not descent.trials and stopping.probes and edge is None:
             self._probe(surrogate, region, least_gain)
         if not descent.trials and stopping.probes and region.feasible is not None:
             self._cross_boundary(surrogate, here, least_gain)
@@ -138,14 +143,43 @@ class Planner:
         """The region, and a minimum in it that is new, or better than the centre, or else is the centre."""
         descent, runs = self._descent, self._runs
         for _ in range(TUNING.most_halvings):
-            reach = max(TUNING.boundary_radii * descent.radius, TUNING.least_boundary_reach)
-            region = Region(descent.centre, descent.radius, runs.feasibility.boundary_near(descent.centre, reach))
+            region = Region(descent.centre, descent.radius, runs.feasibility.boundary_near(descent.centre, self._reach))
             goal = minimise(surrogate, self._space, region, precision)
             length = float(np.linalg.norm(goal - descent.centre))
             if length <= TUNING.smallest_radius or not runs.has(goal) or runs.value_at(goal) < descent.level:
                 return region, goal
             descent.radius = min(descent.radius, length) / 2
         return region, descent.centre
+
+    @property
+    def _reach(self) -> float:
+        """Within which failed runs count."""
+        return max(TUNING.boundary_radii * self._descent.radius, TUNING.least_boundary_reach)
+
+    def _edge_at(self, region: Region, goal: Array) -> Edge | None:
+        """The edge of failing runs, if that is what stopped the step."""
+        length = np.linalg.norm(goal - region.centre)
+        if region.feasible is None or region.feasible.excess(goal) < -TUNING.pressing * length:
+            return None
+        return self._runs.feasibility.edge_near(region.centre, self._reach)
+
+    def _follow_edge(self, surrogate: Surrogate, edge: Edge, region: Region, goal: Array, least_gain: float) -> None:
+        """Run just inside the minima that plausible edges allow, for as long as those promise a gain."""
+        _, gradient, matrix = surrogate.quadratic(goal)
+        sides = edge.draws(self._rng, max(TUNING.edge_draws, self._room))
+        held = self._space.integer
+        minima = np.array(
+            [newton_point(goal, gradient, matrix, replace(region, feasible=side), held) for side in sides]
+        )
+        safer = self._space.snap(edge.pull_back(minima, TUNING.edge_sds).clip(0, 1))
+        here = surrogate.value(region.centre[None])[0]
+        hoped, gains = np.maximum(here - surrogate.value(minima), 0), here - surrogate.value(safer)
+        if hoped.mean() < least_gain or self._descent.edge_runs >= TUNING.edge_runs_per_axis * len(goal):
+            return
+        is_step = gains.max() > TUNING.edge_step_share * hoped.mean()
+        for row in np.argsort(-gains if is_step else -hoped, kind="stable"):
+            if self._take(safer[row], "edge" if is_step and gains[row] > 0 else "geometry", gains[row]):
+                self._descent.edge_runs += 1
 
     def _adopt_run_near(self, goal: Array, within: float) -> bool:
         """Move for free to a better run near the goal, such as one on an earlier descent's path."""

@@ -118,6 +118,16 @@ class TrustRegionTuning:
     """A small region must not forget the failures that made it small."""
     boundary_stiffness: float = 1e4
     """Beside the surrogate's curvature: the penalty then holds a step on the boundary, and leaves it free to slide."""
+    pressing: float = 0.01
+    """In steps. A goal this near to the boundary was stopped by it."""
+    edge_draws: int = 12
+    """Enough for the mean gain that plausible edges promise to within about a third."""
+    edge_sds: float = 0.5
+    """Three runs in ten then fail. More caution saves few failures, and costs a third more runs."""
+    edge_step_share: float = 0.2
+    """Of that mean gain. If no safe run promises so much, the edge's tilt must be learnt first."""
+    edge_runs_per_axis: int = 30
+    """A plane takes about 8. This ends a descent along an edge that is nothing like one."""
     crossing_radii: tuple[float, ...] = (0.03, 0.12)
     """A short step through the boundary passes a failure by chance, and a longer one a thin sheet of them."""
     crossing_gain: float = 3.0
