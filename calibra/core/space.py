@@ -73,6 +73,7 @@ class Space:
         self._width = self._on_scale(self.high + self.integer / 2) - self._start
         self._priors = [(j, p.prior) for j, p in enumerate(each) if p.prior is not None]
         self._in_fit = np.array([p.prior is not None and p.prior_in_fit for p in each], dtype=bool)
+        self.has_priors_in_fit = bool(self._in_fit.any())
         self._jacobian_in_fit = np.array([p.prior_on_scale for p in each], dtype=bool) & self.log
 
     @classmethod
@@ -122,7 +123,7 @@ class Space:
     def log_priors(self, x: Array) -> Array:
         """(..., d): the log of each prior that a fit maximises, as a density of the value; 0 for the others."""
         terms = np.zeros(np.shape(x))
-        if self._in_fit.any():
+        if self.has_priors_in_fit:
             values = self.decode(x)
             for j, prior in (each for each in self._priors if self._in_fit[each[0]]):
                 terms[..., j] = prior.log_density(values[..., j])

@@ -90,6 +90,10 @@ class Loss(ABC):
                 best[run] = self._profile_numerically(y[run])
         return best
 
+    def profile_from(self, y: Array, start: Array) -> Array:
+        """`profile`, given its result `start` (p,) for outputs like these. Override where that saves iterations."""
+        return self.profile(y)
+
     def _profile_numerically(self, y: Array) -> Array:
         from scipy.optimize import minimize
 

@@ -19,27 +19,42 @@ class Objective:
     loss: Loss
 
     def _value(self, x: Array, y: Array, nuisance: Array) -> Array:
-        own = self.loss.nuisance
-        value: Array = self.loss.value(y, nuisance) - self.space.log_priors(x).sum(-1)
-        return value - own.log_priors(own.encode(nuisance)).sum(-1) if len(own) else value
+        own, value = self.loss.nuisance, self.loss.value(y, nuisance)
+        if self.space.has_priors_in_fit:
+            value = value - self.space.log_priors(x).sum(-1)
+        return value - own.log_priors(own.encode(nuisance)).sum(-1) if own.has_priors_in_fit else value
 
     def value(self, x: Array, y: Array) -> Array:
         """(k,) for x (k, d) and y (k, m); NaN where y, or the loss there, is not finite."""
-        valid = np.isfinite(y).all(-1)
-        value = np.full(len(y), np.nan)
-        if valid.any():
-            with np.errstate(all="ignore"):
-                value[valid] = self._value(x[valid], y[valid], self.loss.profile(y[valid]))
-        return np.where(np.isfinite(value), value, np.nan)
+        return self.profiled(x, y)[0]
 
-    def quadratic(self, x: Array, y: Array, jacobian: Array) -> tuple[float, Array, Array]:
-        """The value, gradient (d,) and Gauss-Newton matrix (d, d) at one x, given y and dy/dx (m, d)."""
-        nuisance = self.loss.profile(y)
-        gradient, _ = self.loss.slope(y, nuisance)
-        middle = np.clip(x, 2 * _STEP, 1 - 2 * _STEP)
-        below, at, above = -self.space.log_priors(middle + _STEP * np.array([[-1.0], [0.0], [1.0]]))
-        smooth = ~self.space.integer
-        prior_slope = smooth * (above - below) / (2 * _STEP)
-        prior_curvature = smooth * np.maximum(above - 2 * at + below, 0) / _STEP**2
-        matrix = self.loss.profiled_curvature(y, nuisance, jacobian) + np.diag(prior_curvature)
-        return float(self._value(x, y, nuisance)), gradient @ jacobian + prior_slope, matrix
+    def profiled(self, x: Array, y: Array, start: Array | None = None) -> tuple[Array, Array]:
+        """`value`, and the nuisance parameters (k, p) that give it. `start` (p,) are those of outputs like these."""
+        valid = np.isfinite(y).all(-1)
+        count = np.count_nonzero(valid)
+        value, nuisance = np.full(len(y), np.nan), np.full((len(y), len(self.loss.nuisance)), np.nan)
+        if count:
+            x, y = (x, y) if count == len(y) else (x[valid], y[valid])
+            with np.errstate(all="ignore"):
+                nuisance[valid] = best = self.loss.profile(y) if start is None else self.loss.profile_from(y, start)
+                value[valid] = self._value(x, y, best)
+        value[np.isinf(value)] = np.nan
+        return value, nuisance
+
+    def quadratic(
+        self, x: Array, y: Array, jacobian: Array, nuisance: Array | None = None
+    ) -> tuple[float, Array, Array]:
+        """The value, gradient (d,) and Gauss-Newton matrix (d, d) at one x, given y and dy/dx (m, d).
+
+        `nuisance` (p,) saves profiling y again.
+        """
+        nuisance = self.loss.profile(y) if nuisance is None else nuisance
+        gradient = self.loss.slope(y, nuisance)[0] @ jacobian
+        matrix = self.loss.profiled_curvature(y, nuisance, jacobian)
+        if self.space.has_priors_in_fit:
+            middle = np.clip(x, 2 * _STEP, 1 - 2 * _STEP)
+            below, at, above = -self.space.log_priors(middle + _STEP * np.array([[-1.0], [0.0], [1.0]]))
+            smooth = ~self.space.integer
+            gradient = gradient + smooth * (above - below) / (2 * _STEP)
+            matrix = matrix + np.diag(smooth * np.maximum(above - 2 * at + below, 0) / _STEP**2)
+        return float(self._value(x, y, nuisance)), gradient, matrix

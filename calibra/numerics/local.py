@@ -103,11 +103,14 @@ class LocalEmulator(FittedEmulator):
         """The warp, the plane and the anchor stay as all the runs set them."""
         return self._natural_prediction(self.x, self.inner.cross_validate())
 
-    def jacobian(self, x: Array) -> Array:
+    def jacobian(self, x: Array, mean: Array | None = None) -> Array:
+        """`mean`, at x, saves predicting it again."""
         slopes = self.inner.jacobian(self.inputs(x))[:, self._outputs] @ self.map.T
         if self._plane is not None:
             slopes += self._plane.T
-        return slopes if self.warp.knee is None else slopes * self.warp.stretch(self.mean(x))[..., None]
+        if self.warp.knee is not None:
+            slopes *= self.warp.stretch(self.mean(x) if mean is None else mean)[..., None]
+        return slopes
 
     @property
     def noise(self) -> Array:

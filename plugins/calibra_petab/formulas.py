@@ -40,7 +40,6 @@ _TESTS: dict[str, np.ufunc] = {
     "Eq": np.equal,
 }
 _TESTS |= {"NotEq": np.not_equal, "And": np.logical_and, "Or": np.logical_or}
-# All of these carry a small imaginary part through, which is how derivatives are taken.
 _UNARY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("exp", "sqrt", "log10", "log2", *RECIPROCALS.values())},
     **{f"arc{name}": getattr(np, f"arc{name}") for name in RECIPROCALS.values()},

@@ -1,194 +1,112 @@
-"""The best scales, offsets and noise levels for a run's outputs.
+"""The best scales, offsets and noise levels for a run's outputs. `measurements` and `tape` define the symbols.
 
-A parameter that only multiplies some measurements' noise has a closed form. The others take
-Levenberg-Marquardt steps, in which a scale and an offset on a linear observable are right at once. Sets of
-parameters that share no measurement accept or reject their steps separately.
+A parameter that only multiplies some measurements' noise is a *level*, and has a closed form. The others take
+Levenberg-Marquardt steps, in which a scale and an offset on a linear observable are right at once. Each group of
+measurements takes its own. The steps are those of `calibra.numerics.bounded_step`, compiled.
 """
 
-import copy
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from calibra import Array, Indices, Mask, Space
-from calibra.numerics import bounded_step
 from calibra_petab.formulas import symbols
-from calibra_petab.measurements import Measurements, factors, log_factors, scatter
+from calibra_petab.measurements import Measurements, Table, factors, log_factors, total_cost, whiten
 from calibra_petab.problem import Measurement, Source
+from calibra_petab.tape import buffers, compiled, evaluate, inner
 
 
-@dataclass(frozen=True)
-class _ProfilerTuning:
+class _ProfilerTuning(NamedTuple):
     most_steps: int = 100
     """Linear observables need one or two. This bounds the others."""
-    settled: float = 1e-8
+    settled: float = 1e-10
     """A promised gain in log-likelihood that is too small for a search's finite differences to notice."""
+    nearly_settled: float = 1e-6
+    """The same from a given start, for an emulator's outputs: a tenth of the finest gain that a search seeks there."""
     least_damping: float = 1e-10
     """The first step is all but undamped, since it is usually exact."""
     damping_after_loss: float = 1e-4
     """The least after a step that gained nothing. Less would give the same step again."""
     damping_factor: float = 10.0
     """Marquardt's."""
-    largest_batch: int = 2_000_000
-    """Entries of a Jacobian, 16 MB."""
     least_noise: float = 1e-12
     """As a share of its upper bound. Noise of exactly 0 has no density."""
-    prior_step: float = 1e-5
-    """In the unit cube. A second difference over less would be mostly rounding."""
 
 
 _TUNING = _ProfilerTuning()
 
 
+class _Unknowns(NamedTuple):
+    """The p nuisance parameters."""
+
+    low: Array
+    high: Array
+    logged: Mask
+    """Whether an observable on a log scale is proportional to it."""
+    counts: Indices
+    """The measurements of which it is the level."""
+    level: Indices
+    """Each measurement's, or -1."""
+    members: Indices
+    """The parameters, group by group."""
+    starts: Indices
+    """(groups + 1,) where each group's members start."""
+    iterated: Mask
+    """(groups,) whether any of them is no level."""
+    moves_noise: Mask
+    """(groups,) whether any of those is in the noise."""
+
+
 class Profiler:
-    """p nuisance parameters, of which q need iterations. k is the number of runs."""
-
     def __init__(self, each: Sequence[Measurement], measurements: Measurements, space: Space) -> None:
-        self._measurements, self._space = measurements, space
-        self._has_priors = any(parameter.prior for parameter in space.parameters.values())
-        p = len(space)
-        slots = measurements.slots - len(measurements.cells)
-        self._slots: Indices = np.where((slots >= 0) & (slots < p), slots, p)
-        """The parameter in each slot, or p for anything else."""
-        self._used = np.isin(np.arange(p), self._slots)
-        self._level = _noise_levels(each, space)
-        """(n,) the closed-form parameter of each measurement, or p."""
-        self._counts = np.bincount(self._level, minlength=p + 1)[:p]
-        self._powers = np.where(np.isin(np.arange(p), self._level[measurements.laplace]), 1.0, 2.0)
-        self._iterated = np.flatnonzero(self._used & (self._counts == 0))
-        noisy = {one.sources[name] for one in each for name in one.observable.noise_only}
-        in_noise = np.array([name in noisy for name in space.names], dtype=bool)
-        self._low = np.where(in_noise & (space.low == 0), _TUNING.least_noise * space.high, space.low)
-        self._start = np.maximum(space.defaults, self._low)
-        logged = log_factors(each)
-        self._logged = np.array([name in logged for name in space.names], dtype=bool)
-        self._set_of_parameter, self._set_of_measurement = _independent_sets(self._slots, p)
-        noisy |= {one.sources[name] for one in each for name in symbols(one.observable.noise)}
-        self._first_pass: Profiler | None = None
-        if any(space.names[j] in noisy for j in self._iterated):
-            # Plain least squares goes first, or the noise would grow to cover the misfit of the starting scales.
-            self._first_pass = copy.copy(self)
-            self._first_pass._measurements = measurements.with_unit_noise()
-            self._first_pass._counts = np.zeros_like(self._counts)
+        self._measurements, p = measurements, len(space)
+        level = np.full(len(measurements.table.z), -1)
+        level[: len(each)] = _noise_levels(each, space)
+        counts = np.bincount(level[level >= 0], minlength=p)
 
-    def profile(self, y: Array) -> Array:
-        """(..., p) for y (..., m)."""
-        runs = y.reshape(-1, y.shape[-1])
-        best = self._with_best_noise(runs, np.tile(self._start, (len(runs), 1)))[0]
-        if self._iterated.size:
-            entries_per_run = self._slots.shape[1] * (len(self._iterated) + len(self._slots) ** 2)
-            batch = max(_TUNING.largest_batch // entries_per_run, 1)
-            with np.errstate(all="ignore"):
-                for start in range(0, len(runs), batch):
-                    part = slice(start, start + batch)
-                    if self._first_pass:
-                        self._first_pass._iterate(runs[part], best[part])
-                    self._iterate(runs[part], best[part])
-        return best.reshape(*y.shape[:-1], len(self._space))
+        def among(sources: set[Source]) -> Mask:
+            return np.array([name in sources for name in space.names], dtype=bool)
 
-    def _with_best_noise(self, y: Array, nuisance: Array) -> tuple[Array, Array, Array]:
-        """The parameters with the closed-form ones at their best, and the mean and noise there."""
-        measurements, p = self._measurements, len(self._space)
-        mean, noise = measurements.predict(measurements.vector(y, nuisance))
-        if not self._counts.any():
-            return nuisance, mean, noise
-        with np.errstate(all="ignore"):
-            t = np.abs((measurements.z - mean) / noise)
-            sums = scatter(np.where(measurements.laplace, t, t * t), self._level, p + 1)[:, :p]
-            best = np.fmax(np.fmin(nuisance * (sums / self._counts) ** (1 / self._powers), self._space.high), self._low)
-            ratio = np.ones((len(y), p + 1))
-            ratio[:, :p] = best / nuisance
-            return np.where(self._counts > 0, best, nuisance), mean, noise * ratio[:, self._level]
+        noise_only = among({one.sources[name] for one in each for name in one.observable.noise_only})
+        in_noise = among({one.sources[name] for one in each for name in symbols(one.observable.noise)})
+        low = np.where(noise_only & (space.low == 0), _TUNING.least_noise * space.high, space.low)
+        self._start = np.maximum(space.defaults, low)
+        group, groups = measurements.group_of_parameter, np.arange(len(measurements.table.tape.groups))
+        members = np.argsort(group, kind="stable")
+        self._unknowns = _Unknowns(
+            low,
+            space.high.copy(),
+            among(log_factors(each)),
+            counts,
+            level,
+            members,
+            np.searchsorted(group[members], groups),
+            np.isin(groups[:-1], group[counts == 0]),
+            np.isin(groups[:-1], group[(counts == 0) & in_noise]),
+        )
 
-    def _costs(self, nuisance: Array, mean: Array, noise: Array) -> Array:
-        """(k, p + 1) the cost of each independent set, under its number."""
-        space, size = self._space, len(self._space) + 1
-        costs = scatter(self._measurements.costs(mean, noise), self._set_of_measurement, size)
-        if self._has_priors:
-            costs -= scatter(space.log_priors(space.encode(nuisance)), self._set_of_parameter, size)
-        return np.where(np.isnan(costs), np.inf, costs)
+    def profile(self, y: Array, start: Array | None = None) -> Array:
+        """(..., p) for y (..., m). `start` (p,) is the result for outputs like these."""
+        v, shape = self._measurements.vector(y, self._start if start is None else start)
+        _profile(self._measurements.table, self._unknowns, v, start is not None)
+        m, p = y.shape[-1], len(self._start)
+        return v[:, m : m + p].reshape(*shape, p).copy()
 
-    def _iterate(self, y: Array, best: Array) -> None:
-        """Improve `best` in place."""
-        chosen, sets = self._iterated, self._set_of_parameter
-        best[:], mean, noise = self._with_best_noise(y, best)
-        costs = self._costs(best, mean, noise)
-        damping = np.full(costs.shape, _TUNING.least_damping)
-        # A product of parameters needs steps in their logarithms, and a sum needs plain ones: a failure swaps them.
-        swapped = np.zeros(costs.shape, dtype=bool)
-        open_sets = np.isfinite(costs) & np.isin(np.arange(costs.shape[1]), sets[chosen])
-        for _ in range(_TUNING.most_steps):
-            runs = np.flatnonzero(open_sets.any(1))
-            if not runs.size:
-                break
-            trial = best[runs]
-            own = np.ix_(runs, sets[chosen])
-            gradient, matrix = self._quadratic(y[runs], trial, mean[runs], noise[runs])
-            geometric = (self._low[chosen] > 0) & (self._logged[chosen] ^ swapped[own])
-            trial[:, chosen], hoped = self._step(trial[:, chosen], gradient, matrix, damping[own], geometric)
-            trial, new_mean, new_noise = self._with_best_noise(y[runs], trial)
-            new_costs = self._costs(trial, new_mean, new_noise)
-            better = open_sets[runs] & (new_costs < costs[runs])
-            best[runs] = np.where(better[:, sets], trial, best[runs])
-            costs[runs] = np.where(better, new_costs, costs[runs])
-            moved = better[:, self._set_of_measurement]
-            mean[runs] = np.where(moved, new_mean, mean[runs])
-            noise[runs] = np.where(moved, new_noise, noise[runs])
-            open_sets[runs] &= scatter(hoped, sets[chosen], costs.shape[1]) > _TUNING.settled
-            swapped[runs] ^= ~better
-            eased = np.maximum(damping[runs] / _TUNING.damping_factor, _TUNING.least_damping)
-            raised = np.maximum(damping[runs] * _TUNING.damping_factor, _TUNING.damping_after_loss)
-            damping[runs] = np.where(better, eased, raised)
-
-    def _quadratic(self, y: Array, nuisance: Array, mean: Array, noise: Array) -> tuple[Array, Array]:
-        """The gradient (k, q) and Gauss-Newton matrix (k, q, q), in natural units."""
-        measurements = self._measurements
-        derivatives = measurements.derivatives(measurements.vector(y, nuisance))
-        of_mean, of_noise = (self.jacobian(each, self._iterated) for each in derivatives)
-        in_mean, in_noise, mean_weight, noise_weight = (each[..., None] for each in measurements.slopes(mean, noise))
-        prior_slope, prior_curvature = (each[:, self._iterated] for each in self.prior_terms(nuisance))
-        gradient = (in_mean * of_mean + in_noise * of_noise).sum(-2) + prior_slope
-        matrix = of_mean.mT @ (mean_weight * of_mean) + of_noise.mT @ (noise_weight * of_noise)
-        return gradient, matrix + prior_curvature[..., None] * np.eye(len(self._iterated))
-
-    def jacobian(self, derivatives: Array, chosen: Indices) -> Array:
-        """(..., n, len(chosen)) from the derivatives (..., L, n) in each slot."""
-        column = np.full(len(self._space) + 1, len(chosen))
-        column[chosen] = np.arange(len(chosen))
-        n, width = self._slots.shape[1], len(chosen) + 1
-        dense = scatter(derivatives, column[self._slots] + width * np.arange(n), n * width)
-        return dense.reshape(*dense.shape[:-1], n, width)[..., :-1]
-
-    def prior_terms(self, nuisance: Array) -> tuple[Array, Array]:
-        """(..., p) the slope and Gauss-Newton curvature of the priors' costs, in natural units."""
-        space, step = self._space, _TUNING.prior_step
-        if not self._has_priors:
-            return np.zeros_like(nuisance), np.zeros_like(nuisance)
-        x = np.clip(space.encode(nuisance), 2 * step, 1 - 2 * step)
-        points = np.stack([x - step, x, x + step])
-        below, at, above = -space.log_priors(points)
-        width = np.diff(space.decode(points[::2]), axis=0)[0] / 2
-        return (above - below) / (2 * width), np.maximum(above - 2 * at + below, 0) / width**2
-
-    def free(self, nuisance: Array) -> Mask:
-        """(..., p) which parameters are inside their bounds, and so follow a change in the outputs."""
-        return np.asarray(self._used & (nuisance > self._low) & (nuisance < self._space.high))
-
-    def _step(self, now: Array, gradient: Array, matrix: Array, damping: Array, geometric: Mask) -> tuple[Array, Array]:
-        """The next values (k, q), and each one's part in the gain that the unbounded step promises."""
-        chosen = self._iterated
-        low, high = self._low[chosen], self._space.high[chosen]
-        least, most = (np.where(geometric, now * np.log(bound / now), bound - now) for bound in (low, high))
-        step, uncut = bounded_step(gradient, matrix, least, most, damping)
-        moved = np.where(geometric, now * np.exp(step / now), now + step)
-        # Rounding must not leave a parameter just short of the bound that stopped it.
-        moved = np.where(step <= least, low, np.where(step >= most, high, np.clip(moved, low, high)))
-        return moved, -gradient * uncut
+    def absorb(self, matrix: Array, nuisance: Array) -> Array:
+        """(..., d, d) what is left of a matrix (..., d + p, d + p) if the parameters inside their bounds follow."""
+        d = matrix.shape[-1] - len(self._start)
+        follows = np.zeros(matrix.shape[:-1], dtype=bool)
+        follows[..., d:] = (nuisance > self._unknowns.low) & (nuisance < self._unknowns.high)
+        each = matrix.reshape(-1, *matrix.shape[-2:]).copy()
+        for one, free in zip(each, follows.reshape(len(each), -1), strict=True):
+            _eliminate(one, free, _TUNING.least_damping)
+        return each.reshape(matrix.shape)[..., :d, :d]
 
 
 def _noise_levels(each: Sequence[Measurement], space: Space) -> Indices:
-    """For each measurement, the parameter without a prior that multiplies its noise and does nothing else."""
+    """For each measurement, the parameter without a prior that multiplies its noise and does nothing else, or -1."""
     proportional = {
         observable: [name for name in factors(observable.noise) if name in observable.noise_only]
         for observable in {one.observable for one in each}
@@ -206,17 +124,170 @@ def _noise_levels(each: Sequence[Measurement], space: Space) -> Indices:
                 candidates.discard(source)
     position: dict[Source, int] = {name: j for j, name in enumerate(space.names) if name in candidates}
     found = ([position[source] for source in one.sources.values() if source in position] for one in each)
-    return np.array([own[0] if own else len(space) for own in found])
+    return np.array([own[0] if own else -1 for own in found])
 
 
-def _independent_sets(slots: Indices, p: int) -> tuple[Indices, Indices]:
-    """A number for each parameter and each measurement: the least parameter linked to it, or p."""
-    label = np.arange(p + 1)
-    while True:
-        of_measurement = label[slots].min(0)
-        merged = label.copy()
-        np.minimum.at(merged, slots, np.broadcast_to(of_measurement, slots.shape))
-        merged[p] = p
-        if (merged == label).all():
-            return label[:p], of_measurement
-        label = merged
+@compiled
+def _eliminate(system: Array, free: Mask, damping: float) -> None:
+    """Gauss-Jordan elimination of the free unknowns, whose diagonal is first raised by the share `damping`.
+
+    Their rows then hold the solutions, and the others a Schur complement. One with no curvature ceases to be free.
+    """
+    for j in range(len(free)):
+        if free[j]:
+            system[j, j] *= 1 + damping
+    for j in range(len(free)):
+        pivot = system[j, j]
+        free[j] &= 0 < pivot < math.inf
+        if not free[j]:
+            continue
+        for column in range(system.shape[1]):
+            system[j, column] /= pivot
+        for row in range(len(system)):
+            factor = system[row, j]
+            if row != j and factor:
+                for column in range(system.shape[1]):
+                    system[row, column] -= factor * system[j, column]
+
+
+@inner
+def _set_levels(table: Table, unknowns: _Unknowns, rows: Indices, own: Indices, v: Array, out: Array) -> None:
+    """Put the levels among `own` at their best, in v and in the noise of these rows."""
+    m, level, slots, z, laplace = len(table.logged), unknowns.level, table.tape.slots, table.z, table.laplace
+    sums, ratios = np.zeros(len(unknowns.low)), np.ones(len(unknowns.low))
+    powers = np.ones(len(unknowns.low))
+    for i in rows:
+        if level[i] >= 0:
+            t = abs((z[i] - out[0, 0, i]) / out[1, 0, i])
+            sums[level[i]] += t if laplace[i] else t * t
+            powers[level[i]] = 1.0 if laplace[i] else 0.5
+    for j in own:
+        if unknowns.counts[j]:
+            best = v[m + j] * (sums[j] / unknowns.counts[j]) ** powers[j]
+            best = max(best, unknowns.low[j]) if best < unknowns.high[j] else unknowns.high[j]
+            ratios[j], v[m + j] = best / v[m + j], best
+    for i in rows:
+        if level[i] >= 0:
+            out[1, 0, i] *= ratios[level[i]]
+            for slot in range(len(slots)):
+                if slots[slot, i] != m + level[i]:
+                    out[1, 1 + slot, i] *= ratios[level[i]]
+
+
+@inner
+def _normal_equations(slots: Indices, rows: Indices, place: Indices, out: Array, system: Array) -> None:
+    """Fill (q, q + 1) with the matrix and minus the gradient. `place` (V,) is among the q unknowns, or -1."""
+    system.fill(0.0)
+    for i in rows:
+        for slot in range(len(slots)):
+            row = place[slots[slot, i]]
+            if row < 0:
+                continue
+            of_mean, of_noise = out[0, 1 + slot, i], out[1, 1 + slot, i]
+            system[row, len(system)] -= out[0, 0, i] * of_mean + out[1, 0, i] * of_noise
+            for other in range(len(slots)):
+                column = place[slots[other, i]]
+                if column >= 0:
+                    system[row, column] += of_mean * out[0, 1 + other, i] + of_noise * out[1, 1 + other, i]
+
+
+@inner
+def _bounded_step(system: Array, least: Array, most: Array, damping: float) -> tuple[Array, float]:
+    """The step (q,), and twice the gain that it promises before a bound cuts it short."""
+    q, promise = len(system), 0.0
+    step, free = np.zeros(q), np.zeros(q, np.bool_)
+    for j in range(q):
+        free[j] = most[j] > 0 if system[j, q] > 0 else least[j] < 0
+    for attempt in range(2):
+        solved, crossed = system.copy(), False
+        for j in range(q):
+            if not free[j]:  # It stops on its bound, and the others make up for that.
+                for row in range(q):
+                    solved[row, q] -= system[row, j] * step[j] if step[j] else 0.0
+        _eliminate(solved, free, damping)
+        for j in range(q):
+            if free[j]:
+                promise += 0.0 if attempt else system[j, q] * solved[j, q]
+                step[j] = min(max(solved[j, q], least[j]), most[j])
+                free[j] = step[j] == solved[j, q]
+                crossed |= not free[j]
+        if not crossed:
+            break
+    return step, promise
+
+
+@inner
+def _move(
+    unknowns: _Unknowns, own: Indices, now: Array, system: Array, damping: float, swapped: bool
+) -> tuple[Array, float]:
+    """The next values (q,), and the step's promise. Levels are among the unknowns, since scales may trade with them."""
+    q = len(own)
+    least, most, geometric = np.empty(q), np.empty(q), np.zeros(q, np.bool_)
+    for j in range(q):
+        low, high = unknowns.low[own[j]], unknowns.high[own[j]]
+        geometric[j] = low > 0 and (unknowns.counts[own[j]] > 0 or unknowns.logged[own[j]] != swapped)
+        least[j] = now[j] * math.log(low / now[j]) if geometric[j] else low - now[j]
+        most[j] = now[j] * math.log(high / now[j]) if geometric[j] else high - now[j]
+    step, promise = _bounded_step(system, least, most, damping)
+    moved = np.empty(q)
+    for j in range(q):
+        low, high = unknowns.low[own[j]], unknowns.high[own[j]]
+        value = now[j] * math.exp(step[j] / now[j]) if geometric[j] else now[j] + step[j]
+        # Rounding must not leave a parameter just short of the bound that stopped it.
+        moved[j] = low if step[j] <= least[j] else high if step[j] >= most[j] else min(max(value, low), high)
+    return moved, promise
+
+
+@inner
+def _descend(
+    table: Table, unknowns: _Unknowns, group: int, v: Array, unit_noise: bool, settled: float, work: Array, out: Array
+) -> None:
+    """Put one group's parameters in v at their best."""
+    tape, m = table.tape, len(table.logged)
+    rows = tape.rows[tape.blocks[tape.groups[group], 4] : tape.blocks[tape.groups[group + 1] - 1, 5]]
+    own = unknowns.members[unknowns.starts[group] : unknowns.starts[group + 1]]
+    q, place = len(own), np.full(len(v), -1)
+    for j in range(q):
+        place[m + own[j]] = j
+    system, now = np.zeros((q, q + 1)), np.empty(q)
+    best, damping, swapped = math.inf, _TUNING.least_damping, np.bool_(False)
+    for attempt in range(_TUNING.most_steps):
+        evaluate(tape, group, group + 1, v, len(tape.slots) * unknowns.iterated[group], work, out)
+        if unit_noise:
+            for i in rows:
+                for lane in range(out.shape[1] if i < table.n else 0):
+                    out[1, lane, i] = 0.0 if lane else 1.0
+        else:
+            _set_levels(table, unknowns, rows, own, v, out)
+        cost = total_cost(table, rows, out) if unknowns.iterated[group] else math.nan
+        if not attempt and not math.isfinite(cost):
+            return
+        if cost < best:
+            best, damping = cost, max(damping / _TUNING.damping_factor, _TUNING.least_damping)
+            for j in range(q):
+                now[j] = v[m + own[j]]
+            whiten(table, rows, out)
+            _normal_equations(tape.slots, rows, place, out, system)
+        else:
+            # A product of parameters needs steps in their logarithms, and a sum needs plain ones: a failure swaps them.
+            swapped, damping = not swapped, max(damping * _TUNING.damping_factor, _TUNING.damping_after_loss)
+        moved, promise = _move(unknowns, own, now, system, damping, swapped)
+        if not promise > settled:
+            break
+        for j in range(q):
+            v[m + own[j]] = moved[j]
+    for j in range(q):
+        v[m + own[j]] = now[j]
+
+
+@compiled
+def _profile(table: Table, unknowns: _Unknowns, v: Array, is_near: bool) -> None:
+    """Improve the nuisance parameters in v (k, V), in place."""
+    work, out = buffers(table.tape)
+    settled = _TUNING.nearly_settled if is_near else _TUNING.settled
+    for run in range(len(v)):
+        for group in range(len(unknowns.iterated)):
+            # Plain least squares goes first, or the noise would grow to cover the misfit of the starting scales.
+            passes = 2 if unknowns.moves_noise[group] and not is_near else 1
+            for left in range(passes, 0, -1):
+                _descend(table, unknowns, group, v[run], left > 1, settled, work, out)

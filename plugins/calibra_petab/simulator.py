@@ -49,7 +49,7 @@ class PetabSimulator(calibra.Simulator):
             },
             "conditions": problem.conditions,
             "data": {"table": [["output", "condition", "time", "value"], *rows]},
-            "likelihood": {"plugin": "petab", "problem": self.problem},
+            "likelihood": {"plugin": "petab", "problem": self.problem, "use_nominal_values": self.use_nominal_values},
         }
 
     def check(self, inputs: Collection[str], varying: Collection[str]) -> None:

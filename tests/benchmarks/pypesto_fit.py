@@ -25,7 +25,10 @@ def load(yaml, folder):
     import petab.v1
     import pypesto.petab
 
-    importer = pypesto.petab.PetabImporter(petab.v1.Problem.from_yaml(yaml), output_folder=str(folder / "model"))
+    tables = petab.v1.Problem.from_yaml(yaml)
+    if petab.v1.measurement_table_has_timepoint_specific_mappings(tables.measurement_df, allow_scalar_numeric_noise_parameters=True):
+        petab.v1.flatten_timepoint_specific_output_overrides(tables)  # AMICI asks for this.
+    importer = pypesto.petab.PetabImporter(tables, output_folder=str(folder / "model"))
     record, compiling = folder / "compilation.json", 0.0
     if not record.exists():
         started = cpu_seconds()

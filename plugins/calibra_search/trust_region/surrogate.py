@@ -48,6 +48,10 @@ class Surrogate:
         """`start` is the `hyperparameters` of an earlier surrogate, and `count` replaces the usual number of runs."""
         objective, noisy = data.problem.objective, data.problem.noisy
         self._objective = objective
+        self._valued: dict[bytes, tuple[Array, Array]] = {}
+        """The outputs and nuisance parameters at the points that have been valued, where a quadratic often follows."""
+        self._nuisance: Array | None = None
+        """Those of the latest quadratic, from which the profiles of the points about it start."""
         rows = data.runs.nearest(centre, min(count or data.neighbours, TUNING.most_runs))
         x, y = data.runs.x[rows], data.runs.y(rows)
         slope, weights = data.slope(y[0])
@@ -84,22 +88,32 @@ class Surrogate:
     def value(self, x: Array) -> Array:
         """(k,) the predicted objective at x (k, d); infinite where the predicted outputs are not valid."""
         y = self._model.mean(x)
-        value = self._objective.value(x, y) if self._objective else y[:, 0]
+        value = y[:, 0]
+        if self._objective:
+            value, nuisance = self._objective.profiled(x, y, self._nuisance)
+            for row in np.flatnonzero(np.isfinite(value)).tolist():
+                self._valued[x[row].tobytes()] = y[row], nuisance[row]
         return np.where(np.isnan(value), np.inf, value)
 
     def sd(self, x: Array) -> Array:
         """(k,) the sd of `value`."""
         return self._model.combined_sd(x)
 
-    def jacobian(self, x: Array) -> Array:
-        """(m, d) of the outputs at one x."""
-        return np.asarray(self._model.jacobian(x[None])[0])
+    def jacobian(self, x: Array, y: Array | None = None) -> Array:
+        """(m, d) of the outputs at one x. `y` (m,) saves predicting them again."""
+        return np.asarray(self._model.jacobian(x[None], y)[0])
 
     def quadratic(self, x: Array) -> Quadratic:
         """The objective about one x."""
+        if self._objective and (known := self._valued.get(x.tobytes())):
+            y, self._nuisance = known
+            return self._objective.quadratic(x, y, self.jacobian(x, y), self._nuisance)
         y = self._model.mean(x[None])[0]
         if self._objective:
-            return self._objective.quadratic(x, y, self.jacobian(x))
+            nuisance = self._objective.loss.profile(y)
+            quadratic = self._objective.quadratic(x, y, self.jacobian(x, y), nuisance)
+            self._nuisance = nuisance if np.isfinite(quadratic[0]) else None
+            return quadratic
         step = TUNING.curvature_step / self._model.map[0, 0]
         slopes = self._model.jacobian(np.vstack([x, x + step * np.eye(len(x))]))[:, 0]
         hessian = (slopes[1:] - slopes[0]) / step
