@@ -141,7 +141,8 @@ class GlobalSearch(Search):
             ended_early = not leader.active and not leader.polished and leader.value is not None
             if ended_early and self._time_to_polish:
                 leader.reopen()
-                self._plan(leader)
+                # Once open it is judged more roughly, and could end unpolished and be reopened for ever.
+                self._plan(leader, polish=True)
             elif self._overtaken and self._all_ended:
                 self._start(Descent.at(self._runs, self._runs.x[_BEST], source="overtaking"))
             elif not self._restart():
@@ -200,12 +201,12 @@ class GlobalSearch(Search):
             is_settled and descent.source != "mirror" and self._restarts is None and self._judgement.doubt == Doubt.NONE
         )
 
-    def _plan(self, descent: Descent) -> None:
+    def _plan(self, descent: Descent, *, polish: bool = False) -> None:
         # A descent that moves without asking has adopted a better run, so it cannot do so more often than this.
         for _ in range(len(self._runs.x) + 1):
             centre = descent.centre
             if descent.active:
-                self._advance(descent)
+                self._advance(descent, polish=polish)
             if descent.centre is centre:
                 break
         if not descent.active and not descent.counted and descent.value is not None:
@@ -220,13 +221,14 @@ class GlobalSearch(Search):
             share = min(share, math.ceil(self._batch / 2))
         return min(self._requests.free, share - len(descent.trials))
 
-    def _advance(self, descent: Descent) -> None:
+    def _advance(self, descent: Descent, *, polish: bool) -> None:
         if (ahead := self._basins.ahead_of(descent)) is not None:
             self._basins.merge(descent, ahead)
         elif self._is_needless(descent):
             descent.end("stalled")
         elif self._workers_for(descent) > 0 and not descent.waiting:
-            descent.polished = descent.value is not None and descent is self._basins.leader and self._time_to_polish
+            leads = descent.value is not None and descent is self._basins.leader
+            descent.polished = leads and (polish or self._time_to_polish)
             self._ask_for(descent, self._data, self._stopping_rule(descent))
 
     def _ask_for(self, descent: Descent, data: SearchData, stopping: StoppingRule) -> None:
