@@ -15,12 +15,12 @@ Formula: TypeAlias = "float | str | tuple[Any, ...]"
 def _piecewise(*arguments: Any) -> Any:
     result = arguments[-1]
     for value, condition in reversed(list(zip(arguments[:-1:2], arguments[1::2], strict=True))):
-        result = np.where(np.real(condition) != 0, value, result)
+        result = np.where(condition != 0, value, result)
     return result
 
 
 def _test(function: np.ufunc) -> Callable[..., Any]:
-    return lambda *arguments: 1.0 * function(*map(np.real, arguments))
+    return lambda *arguments: 1.0 * function(*arguments)
 
 
 def _reciprocal(function: np.ufunc) -> Callable[..., Any]:
@@ -46,7 +46,7 @@ _UNARY: dict[str, Callable[..., Any]] = {
     **{name: _reciprocal(getattr(np, inverse)) for name, inverse in RECIPROCALS.items()},
     **{f"arc{name}": _of_reciprocal(getattr(np, f"arc{inverse}")) for name, inverse in RECIPROCALS.items()},
     "ln": np.log,
-    "abs": lambda x: np.where(np.real(x) < 0, -x, x),
+    "abs": np.abs,
     "sign": _test(np.sign),
     "Invert": _test(np.logical_not),
 }
@@ -57,8 +57,8 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "Mult": np.multiply,
     "Div": np.divide,
     "pow": np.power,
-    "min": lambda a, b: np.where(np.real(a) < np.real(b), a, b),
-    "max": lambda a, b: np.where(np.real(a) > np.real(b), a, b),
+    "min": lambda a, b: np.where(a < b, a, b),
+    "max": lambda a, b: np.where(a > b, a, b),
 }
 _FUNCTIONS = _UNARY | _BINARY | {"piecewise": _piecewise}
 _CONSTANTS = {"true": 1.0, "false": 0.0, "inf": np.inf}

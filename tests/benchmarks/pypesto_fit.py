@@ -1,7 +1,7 @@
 """pyPESTO's multistart on one PEtab problem: `python pypesto_fit.py YAML FOLDER SEED GOAL SECONDS`.
 
 It has the usual settings: AMICI's forward sensitivities, Fides on their Fisher matrix, and uniform starts at which the
-value and the gradient are finite. The first call compiles the model into the folder. Each call leaves `SEED.json` there:
+value and the gradient are finite. The first call compiles the model into the folder. Each leaves `SEED.json` there:
 the CPU seconds, start-up included, at each new best value, until one reaches the goal or the seconds are up.
 """
 
@@ -26,7 +26,9 @@ def load(yaml, folder):
     import pypesto.petab
 
     tables = petab.v1.Problem.from_yaml(yaml)
-    if petab.v1.measurement_table_has_timepoint_specific_mappings(tables.measurement_df, allow_scalar_numeric_noise_parameters=True):
+    if petab.v1.measurement_table_has_timepoint_specific_mappings(
+        tables.measurement_df, allow_scalar_numeric_noise_parameters=True
+    ):
         petab.v1.flatten_timepoint_specific_output_overrides(tables)  # AMICI asks for this.
     importer = pypesto.petab.PetabImporter(tables, output_folder=str(folder / "model"))
     record, compiling = folder / "compilation.json", 0.0

@@ -3,7 +3,11 @@ import pytest
 from petab_problems.building import TABLES, at_nominal, write_problem
 from scipy import optimize, stats
 
+from calibra import Cell, Space
 from calibra.study.loading import load_study
+from calibra_petab.formulas import _BINARY, _UNARY, evaluate, parse, symbols
+from calibra_petab.measurements import Measurements
+from calibra_petab.problem import Measurement, Observable
 
 TIMES = np.arange(8) / 2
 TRUTH = np.exp(-0.5 * TIMES)
@@ -18,14 +22,16 @@ FORMS = {
     "log offset": "observableParameter1_a * A + b|sd|log10|normal",
     "mixed noise": "observableParameter1_a * A|sd + cv * a|lin|normal",
     "nested": "observableParameter1_a * (A + b)|cv * A|lin|normal",
-    "prior": "observableParameter1_a * A + b|sd|lin|normal",
+    "scaled noise": "observableParameter1_a * A|observableParameter1_a * sd|lin|normal",
 }
+PRIORS = {"prior": "normal|5;1", "log prior": "logNormal|1;0.5", "prior on the scale": "parameterScaleNormal|0.5;0.2"}
+FORMS |= dict.fromkeys(PRIORS, FORMS["offset"])
 VALUES = (np.array([300, 40] * 4) * TRUTH + 12) * np.exp(0.05 * np.random.default_rng(0).standard_normal(8))
 
 
 def problem(folder, form, parameters=PARAMETERS):
-    if form == "prior":
-        parameters = parameters.replace("b|log10|1e-5|1e5|1|1", "b|log10|1e-5|1e5|1|1|normal|5;1")
+    if form in PRIORS:
+        parameters = parameters.replace("b|log10|1e-5|1e5|1|1", f"b|log10|1e-5|1e5|1|1|{PRIORS[form]}")
     rows = "".join(f"\na|c|{t}|{value}|s{1 + i % 2}" for i, (t, value) in enumerate(zip(TIMES, VALUES, strict=True)))
     path = write_problem(
         folder,
@@ -68,6 +74,43 @@ def test_no_search_improves_on_the_profile(tmp_path, form):
         for start in (space.encode(best), np.full(len(space), 0.6)):
             found = optimize.minimize(cost, start, bounds=[(0, 1)] * len(space))
             assert penalised(loss, run, best) <= found.fun + 1e-4 + 1e-12 * abs(found.fun)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_profile_from_a_neighbours_is_as_good(tmp_path, form):
+    loss, y = problem(tmp_path, form)
+    runs = y * np.exp(0.1 * np.random.default_rng(3).standard_normal((10, 8)))
+    near, afresh = loss.profile_from(runs, loss.profile(y)), loss.profile(runs)
+    assert (penalised(loss, runs, near) < penalised(loss, runs, afresh) + 1e-4).all()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *((name, "a") for name in _UNARY),
+        *((name, "a", "b") for name in _BINARY),
+        *map(parse, ["piecewise(sqrt(a), a > 0, b, b > 1, 2)", "a^2", "a >= a", "(a > 0) && !(b > 0) || b > 2"]),
+    ],
+    ids=str,
+)
+def test_a_compiled_formula_has_numpys_value_and_the_slope_of_differences(formula):
+    names, count = symbols(formula), 150  # More than one block of the tape.
+    sources = [{name: Cell(name, None, float(i)) for name in names} for i in range(count)]
+    observable = Observable(formula, 1.0, "lin", False)
+    measurements = Measurements([Measurement(each["a"], 0.5, observable, each) for each in sources], Space({}), ())
+    y, none = np.random.default_rng(4).uniform(-3, 3, (count, len(names))), np.empty(0)
+
+    def expected(y):
+        with np.errstate(all="ignore"):
+            return evaluate(formula, dict(zip(names, y.T, strict=True)))
+
+    mean = expected(y)
+    valid = np.isfinite(mean)
+    assert valid.sum() > 20
+    np.testing.assert_allclose(measurements.predict(y.ravel(), none)[0], mean, rtol=1e-9)
+    slopes = np.transpose([expected(y + step) - expected(y - step) for step in 1e-7 * np.eye(len(names))]) / 2e-7
+    gradient = measurements.slope(y.ravel(), none)[0].reshape(y.shape)
+    np.testing.assert_allclose(gradient[valid], ((mean - 0.5)[:, None] * slopes)[valid], rtol=1e-4, atol=1e-6)
 
 
 def test_a_laplace_profile_finds_the_weighted_median(tmp_path):
