@@ -1,5 +1,7 @@
 """The loss of a PEtab problem. `measurements` defines the symbols."""
 
+from typing import Any
+
 import numpy as np
 
 from calibra import Array, InputError, Loss, Observations, Parameter, Space
@@ -23,7 +25,7 @@ class PetabLoss(Loss):
                     "Edit its measurement table and remove [data], or choose another likelihood."
                 )
             each.append(one)
-        dropped = {} if use_nominal_values else {"default": None}
+        dropped: dict[str, Any] = {} if use_nominal_values else {"default": None}
         space = Space({name: Parameter(**keys | dropped) for name, keys in problem.nuisance.items()})
         # Decided on the whole problem, so that y means the same for any subset of the observations.
         self._measurements = Measurements(each, space, log_factors(problem.measurements))

@@ -82,7 +82,7 @@ class Measurements:
         tilt = np.zeros(len(each))
         tilt[n:] = log[n:] & [not nuisance.parameters[name].prior_on_scale for name in priors] if priors else 0
         self.table = Table(tape, z, laplace, tilt, self.logged, n)
-        self.z, self.laplace, self._constant = z[:n], laplace[:n], constant[:n].sum()
+        self.z, self.laplace, self._constant = z[:n], laplace[:n], float(constant[:n].sum())
         self._base = base[:n]
         """The logarithm of each scale's base; 0 for a linear scale."""
 
@@ -106,7 +106,7 @@ class Measurements:
     def cost(self, y: Array, nuisance: Array) -> Array:
         """(...,) the values' negative log density, in natural units."""
         v, shape = self.vector(y, nuisance)
-        return (_costs(self.table, v, np.empty((2, 0, 0))) + self._constant).reshape(shape)
+        return _costs(self.table, v, np.empty((2, 0, 0))).reshape(shape) + self._constant
 
     def slope(self, y: Array, nuisance: Array) -> tuple[Array, Array]:
         """(..., m) the cost's gradient in y, and its Gauss-Newton weights."""

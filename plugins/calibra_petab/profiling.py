@@ -250,7 +250,7 @@ def _descend(
     for j in range(q):
         place[m + own[j]] = j
     system, now = np.zeros((q, q + 1)), np.empty(q)
-    best, damping, swapped = math.inf, _TUNING.least_damping, np.bool_(False)
+    best, damping, failures = math.inf, _TUNING.least_damping, 0
     for attempt in range(_TUNING.most_steps):
         evaluate(tape, group, group + 1, v, len(tape.slots) * unknowns.iterated[group], work, out)
         if unit_noise:
@@ -270,8 +270,9 @@ def _descend(
             _normal_equations(tape.slots, rows, place, out, system)
         else:
             # A product of parameters needs steps in their logarithms, and a sum needs plain ones: a failure swaps them.
-            swapped, damping = not swapped, max(damping * _TUNING.damping_factor, _TUNING.damping_after_loss)
-        moved, promise = _move(unknowns, own, now, system, damping, swapped)
+            failures += 1
+            damping = max(damping * _TUNING.damping_factor, _TUNING.damping_after_loss)
+        moved, promise = _move(unknowns, own, now, system, damping, failures % 2 == 1)
         if not promise > settled:
             break
         for j in range(q):

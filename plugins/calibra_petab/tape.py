@@ -115,7 +115,7 @@ def record(shapes: Sequence[tuple[Formula, Formula]], slots: Indices, groups: In
         programs[shape], most = (start, len(code), mean, noise), max(most, len(registers))
     rows: list[int] = []
     blocks, owners = [], []
-    members = grouped(zip(groups.tolist(), map(programs.get, shapes), strict=True))
+    members = grouped(zip(groups.tolist(), (programs[shape] for shape in shapes), strict=True))
     for (group, program), own in sorted(members.items()):
         for start in range(0, len(own), _BLOCK):
             part = own[start : start + _BLOCK]
@@ -170,8 +170,13 @@ def _operate(kind: int, a: float, b: float) -> tuple[float, float, float]:
 
 
 @inner
-def evaluate(tape: Tape, first: int, end: int, v: Array, derivatives: int, work: Array, out: Array) -> None:
-    """Fill `out` for the groups from `first` to before `end`, with the derivatives in so many slots."""
+def evaluate(
+    tape: Tape, first: int | np.intp, end: int, v: Array, derivatives: int | np.intp, work: Array, out: Array
+) -> None:
+    """Fill `out` for the groups from `first` to before `end`, with the derivatives in so many slots.
+
+    numba would compile it again for a literal number, so give one as `np.intp`.
+    """
     code, slots, count = tape.code, tape.slots, len(tape.slots)
     in_a, in_b = np.empty(_BLOCK), np.empty(_BLOCK)
     for number in range(tape.groups[first], tape.groups[end]):
