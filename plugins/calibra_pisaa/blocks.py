@@ -1,6 +1,8 @@
 """Shipping blocks: workers move a few chains for a whole epoch, and only the chains come back."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -21,6 +23,7 @@ from calibra import (
 from calibra_pisaa.auto import BlockResult, ChainBlock, Epoch, steps_per_epoch
 from calibra_pisaa.polish import merge_minima, polish_problem
 from calibra_pisaa.population import Ensemble, first_sample, least
+from calibra_pisaa.recombination import Course
 from calibra_pisaa.settings import PisaaSettings, descent_cost
 from calibra_pisaa.tuning import TUNING
 
@@ -60,6 +63,7 @@ class BlockSearch(Search):
         self._used: int = state.get("used", 0)
         self._asked: bool = state.get("asked", False)
         self._optima: Array | None = state.get("optima")
+        self._course: State = state.get("course", {})
         self._population = Ensemble(**state["population"]) if "population" in state else None
 
     def minimize(self, budget: int) -> Minimum:
@@ -82,27 +86,49 @@ class BlockSearch(Search):
         rng = np.random.default_rng((self._context.seed, 0))
         x = first_sample(problem, chains, annealing_budget, len(stored), rng)
         while True:
-            parts = [x[first : first + TUNING.block_size] for first in range(0, len(x), TUNING.block_size)]
-            value = np.concatenate([stored.value, *self._context.map(self._evaluate, parts)])
-            self._used += len(x)
+            value = np.concatenate([stored.value, self._values(x, TUNING.block_size)])
             if np.isfinite(value).any():
                 return Ensemble.from_sample(np.vstack([stored.x, x]), value, chains)
             if self._used >= budget:
                 return None
             x = latin_hypercube(min(chains, budget - self._used), len(problem.space), rng)
 
+    def _values(self, x: Array, size: int) -> Array:
+        """(k,) from the workers, which get `size` points at a time."""
+        parts = [x[first : first + size] for first in range(0, len(x), size)]
+        self._used += len(x)
+        return np.concatenate([np.empty(0), *self._context.map(self._evaluate, parts)])
+
     def _anneal(self, population: Ensemble, budget: int) -> None:
         chains = len(population.x)
-        usual_steps = steps_per_epoch(TUNING.block_steps, chains, budget)
-        # Shorter last epochs keep to the budget even if every proposal is evaluated.
-        while (steps := min(usual_steps, (budget - self._used) // chains)) > 0:
-            epoch = Epoch(population, self._used / budget, steps, budget, self._context.seed)
-            replies = self._context.map(partial(_run_block, self._evaluate), epoch.blocks(TUNING.block_size))
-            epoch.finish([result for result, _, _ in replies])
-            for _, count, best in replies:
-                self._used += count
-                population.note(*best)
+        course = Course(self._problem, budget, self._context.seed, self._course)
+        usual_steps = steps_per_epoch(TUNING.block_steps, chains, course.chain_budget)
+        while True:
+            if course.is_paused(self._used):
+                self._recombine(population, course)
+            # Shorter last epochs keep to the budget even if every proposal is evaluated.
+            elif (steps := min(usual_steps, (budget - self._used) // chains)) > 0:
+                self._move_chains(population, course, steps)
+            else:
+                return
+            self._course = course.state()
             self._context.checkpoint()
+
+    def _recombine(self, population: Ensemble, course: Course) -> None:
+        generation = course.recombine(population, self._used)
+        points = next(generation)
+        blocks = math.ceil(len(population.x) / TUNING.block_size)
+        value = self._values(points, math.ceil(len(points) / blocks))
+        with suppress(StopIteration):
+            generation.send(value)
+
+    def _move_chains(self, population: Ensemble, course: Course, steps: int) -> None:
+        epoch = Epoch(population, course.progress(self._used), steps, course.chain_budget, self._context.seed)
+        replies = self._context.map(partial(_run_block, self._evaluate), epoch.blocks(TUNING.block_size))
+        epoch.finish([result for result, _, _ in replies])
+        for _, count, best in replies:
+            self._used += count
+            population.note(*best)
 
     def _polish(self, population: Ensemble, budget: int) -> list[Minimum]:
         problem = self._problem
@@ -135,7 +161,8 @@ class BlockSearch(Search):
     def state(self) -> State:
         if self._asked:
             return {"used": self._used, "asked": True, "optima": self._optima}
-        return {"used": self._used} | ({"population": self._population.state()} if self._population else {})
+        chains = {"population": self._population.state(), "course": self._course} if self._population else {}
+        return {"used": self._used} | chains
 
     def conclude(self) -> Conclusion:
         known = self._optima is not None and len(self._optima) and not self._problem.noisy

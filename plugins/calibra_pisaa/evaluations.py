@@ -21,6 +21,7 @@ from calibra_pisaa.auto import Epoch, steps_per_epoch
 from calibra_pisaa.classic import ClassicAnnealer, Schedule
 from calibra_pisaa.polish import merge_minima, polish_problem
 from calibra_pisaa.population import Ensemble, first_sample, least
+from calibra_pisaa.recombination import Course
 from calibra_pisaa.settings import PisaaSettings
 from calibra_pisaa.tuning import TUNING
 
@@ -50,9 +51,10 @@ class Annealing(Generations):
         classic = None
         if self.settings.preset == "classic":
             classic = ClassicAnnealer(self.settings.classic or Schedule(), population, seed)
+        course = Course(problem, budget, seed, {})
         # Without a polish to take up a budget that was raised, the chains go on at their last temperature.
         while self.used < budget or not self.settings.polishes(problem):
-            step = classic.step() if classic else self._epoch(population, budget)
+            step = classic.step() if classic else self._advance(population, course)
             points = next(step)
             try:
                 while True:
@@ -64,12 +66,16 @@ class Annealing(Generations):
                 continue
         return "budget"
 
-    def _epoch(self, population: Ensemble, budget: int) -> Generator[Array, Array, None]:
+    def _advance(self, population: Ensemble, course: Course) -> Generator[Array, Array, None]:
+        """One epoch of the chains, or one generation of their recombination."""
         chains = len(population.x)
-        steps = steps_per_epoch(TUNING.epoch_steps, chains, budget)
+        steps = steps_per_epoch(TUNING.epoch_steps, chains, course.chain_budget)
         proposals = population.epoch * steps * chains
-        progress = min(max(self.used, TUNING.least_pace * proposals) / max(budget, 1), 1)
-        epoch = Epoch(population, progress, steps, budget, self.context.seed)
+        used = max(self.used, TUNING.least_pace * proposals)
+        if course.is_paused(used):
+            yield from course.recombine(population, used)
+            return
+        epoch = Epoch(population, course.progress(used), steps, course.chain_budget, self.context.seed)
         (block,) = epoch.blocks(chains)
         epoch.finish([(yield from block.run())])
 

@@ -60,6 +60,11 @@ def draw(odds: Array, shape: int | tuple[int, ...], rng: np.random.Generator) ->
     return np.asarray(total.searchsorted(rng.random(shape) * total[-1], side="right"))
 
 
+def reflect(x: Array) -> Array:
+    """The points mirrored at the faces of the unit cube, until they are inside."""
+    return np.asarray(np.abs(x - 2 * np.rint(x / 2)))
+
+
 def _two_of(size: int, count: int, rng: np.random.Generator) -> tuple[Indices, Indices]:
     """`count` pairs of indices below `size`, distinct if that is possible."""
     first, gap = (rng.random((2, count)) * [[size], [size - 1]]).astype(np.intp)
@@ -123,7 +128,7 @@ def walk(
         shift, log_ratio, paired = moves.shift[step], log_ratios[step], crosses[step]
         y = x + shift
         # Reflection keeps a mutation symmetric. It would not do so for a crossover, which is rejected instead.
-        np.copyto(y, np.abs(y - 2 * np.rint(y / 2)), where=mutates[step, :, None])
+        np.copyto(y, reflect(y), where=mutates[step, :, None])
         if len(rows := snookers[step].nonzero()[0]):
             line = x[rows] - shift[rows]
             # At its donor a chain has no line to follow: NaN then puts the proposal outside.

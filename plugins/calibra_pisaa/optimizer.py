@@ -26,7 +26,9 @@ class Pisaa(PisaaSettings, Optimizer):
         return super().minimize(problem, context)
 
     def describe(self) -> Description:
-        return Description(
-            "parallel and interacting stochastic approximation annealing (Karagiannis et al., 2017)",
-            ["Karagiannis, Konomi, Lin and Liang (2017). Statistics and Computing 27. arXiv:1508.04876."],
-        )
+        method = "parallel and interacting stochastic approximation annealing (Karagiannis et al., 2017)"
+        references = ["Karagiannis, Konomi, Lin and Liang (2017). Statistics and Computing 27. arXiv:1508.04876."]
+        if self.preset == "auto":
+            method += ", with covariance matrix adaptation where the budget allows (Hansen, 2016)"
+            references.append("Hansen (2016). The CMA evolution strategy: a tutorial. arXiv:1604.00772.")
+        return Description(method, references)

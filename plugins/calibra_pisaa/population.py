@@ -52,6 +52,13 @@ class Ensemble:
         if value < self.best:
             self.best_x, self.best = x, float(value)
 
+    def admit(self, x: Array, value: float) -> None:
+        """Put this point in place of the worst chain, if it is better."""
+        worst = self.energy.argmax()
+        if value < self.energy[worst]:
+            self.x, self.energy = self.x.copy(), self.energy.copy()  # Those from a store are read-only.
+            self.x[worst], self.energy[worst] = x, value
+
     def add_to_centroids(self, progress: float) -> None:
         """Where local minima lie in one large bowl, the chains' mean is nearer its bottom than any chain."""
         if progress > TUNING.centroid_start:

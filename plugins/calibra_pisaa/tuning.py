@@ -76,6 +76,21 @@ class PisaaTuning:
     donor_preference: float = 2.0
     """The best donor is drawn e² times as often as the worst. Ranks keep this free of the function's scale."""
 
+    # Recombination in the auto preset
+    pause: float = 0.35
+    progress_at_pause: float = 0.5
+    """After that share of the budget the chains have cooled so far. They have found the good region, but not frozen."""
+    recombination_share: float = 0.45
+    generations: float = 45.0
+    """Times √d: about what a large generation needs to converge. With the share, this sets the generation's size."""
+    shrinkage: float = 0.5
+    """Forty chains, some of them copies, measure a covariance poorly."""
+    flat: float = 1e-10
+    """Of the first sample's spread. Values that agree so closely leave nothing that the polish cannot finish."""
+    recent_generations: int = 10
+    optimism: float = 10.0
+    """It gives way to the chains once they lead by so many times what it has lately gained."""
+
     # Epochs of the auto preset
     epoch_steps: int = 5
     """The bins and step sizes must keep up with the chains, but adapting them has a cost."""

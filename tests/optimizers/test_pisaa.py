@@ -4,11 +4,13 @@ from dataclasses import replace
 import cloudpickle
 import numpy as np
 import pytest
-from benchmarks.multimodal import TUNED, branin, hartmann_6
+from benchmarks.multimodal import TUNED, branin, hartmann_6, schaffer
 from pydantic import ValidationError
 
 from calibra import Problem, SearchContext, Space
+from calibra.store.records import pack, unpack
 from calibra_pisaa import Pisaa
+from calibra_pisaa.covariance import AdaptiveNormal
 
 HARTMANN = Problem(Space.cube(6), 4000, function=hartmann_6)
 
@@ -45,11 +47,34 @@ def test_blocks_resume_from_a_checkpoint_and_end_with_one_real_run():
     states, optimizer, none = [], Pisaa(ship="blocks"), np.empty((0, 6))
     whole = optimizer.start(HARTMANN, SearchContext(checkpoint=lambda: states.append(copy.deepcopy(whole.state()))))
     best = whole.ask(4, none)
-    resumed = optimizer.start(HARTMANN, SearchContext(state=states[len(states) // 2]))
     assert best.shape == (1, 6)
-    assert np.array_equal(resumed.ask(4, none), best)
-    assert resumed.conclude().evaluations == whole.conclude().evaluations == HARTMANN.budget - 1
     assert not len(whole.ask(4, none))
+    recombining = [state for state in states if state["course"]["recombination"]]
+    for state in (states[1], recombining[len(recombining) // 2], states[-2]):
+        resumed = optimizer.start(HARTMANN, SearchContext(state=unpack(pack(state))))
+        assert np.array_equal(resumed.ask(4, none), best)
+        assert resumed.conclude().evaluations == whole.conclude().evaluations == HARTMANN.budget - 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_adaptive_normal_learns_the_inverse_hessian_of_a_turned_valley(seed):
+    rng = np.random.default_rng(seed)
+    stiffness = np.logspace(0, 3, 5)[:, None] * np.linalg.qr(rng.normal(size=(5, 5)))[0]
+    normal = AdaptiveNormal.around(np.ones(5), np.eye(5))
+    for _ in range(150):
+        z = rng.standard_normal((20, 5))
+        normal.learn(z[np.linalg.norm(normal.points(z) @ stiffness.T, axis=1).argsort()])
+    assert np.abs(normal.mean).max() < 1e-6
+    assert np.linalg.cond(stiffness @ normal.root) < 4
+
+
+@pytest.mark.parametrize("ship", ["evaluations", "blocks"])
+def test_a_rippled_minimum_beside_failures_and_on_a_bound_is_found(ship):
+    def rippled(x):
+        return np.where(x[:, 1] > 0.62, np.nan, schaffer(50 * (x - [0, 0.6, 0.3, 0.8])))
+
+    best = Pisaa(ship=ship).minimize(Problem(Space.cube(4), 6000, function=rippled), SearchContext())
+    assert best.fun < 1e-3
 
 
 @pytest.mark.parametrize("settings", [{}, {"ship": "blocks"}, {"preset": "classic"}])

@@ -17,7 +17,7 @@ for ship in ("evaluations", "blocks"):
         lambda x: float((x**2 - 3 * np.cos(5 * x)).sum()),
         [(-2, 3)] * 3,
         optimizer={"plugin": "pisaa", "ship": ship},
-        max_evaluations=600,
+        max_evaluations=1600,
     )
     if best is not None:
         print(best.x.tobytes().hex(), best.fun, best.nfev)
@@ -33,7 +33,7 @@ def simulate(parameters):
     global calls
     calls += 1
     victim = pathlib.Path(__file__).with_name("victim")
-    if calls == 150 and victim.exists():
+    if calls == 600 and victim.exists():
         master = int(victim.read_text())
         victim.unlink()
         os.kill(master, signal.SIGKILL)
@@ -62,7 +62,7 @@ def test_a_killed_fit_ends_as_an_unbroken_one(ship, tmp_path):
     study.write_text(
         'simulator = { plugin = "python", function = "model.py:simulate" }\n'
         'parameters = { a.bounds = [0, 1], b.bounds = [0, 1] }\ndata.file = "data.csv"\n'
-        f'fit = {{ optimizer = {{ plugin = "pisaa", ship = "{ship}" }}, max_runs = 400, batch = 2 }}\n'
+        f'fit = {{ optimizer = {{ plugin = "pisaa", ship = "{ship}" }}, max_runs = 1200, batch = 2 }}\n'
     )
     with subprocess.Popen([sys.executable, "-m", "calibra", "run", study, "--workers", "1"]) as master:
         (tmp_path / "victim").write_text(str(master.pid))
