@@ -1,5 +1,6 @@
 """A study's results."""
 
+import logging
 import os
 from functools import cached_property
 from pathlib import Path
@@ -58,9 +59,12 @@ class Result:
 
     @property
     def fit(self) -> "pandas.Series[float]":
-        """The best values by name, the likelihood's own parameters included."""
+        """The best values by name, the likelihood's own parameters included. Of an unfinished fit, the best so far."""
         import pandas
 
+        if "fit" not in self._stored.results and (best := self._stored.best):
+            logging.getLogger("calibra").warning(f"{self.store}: the fit is not finished. This is its best run so far.")
+            return pandas.Series(best.parameters | best.nuisance, name="fit", dtype=float)
         fit = self._summary_of("fit")
         return pandas.Series(fit["parameters"] | fit["nuisance"], name="fit", dtype=float)
 

@@ -32,7 +32,7 @@ def watching() -> Iterator[None]:
     from calibra.registry.installed import registry
 
     with ExitStack() as cleanup:
-        watcher = cleanup.enter_context(Bars()) if _is_terminal(sys.stderr) else Lines()
+        watcher = cleanup.enter_context(Bars() if _is_terminal(sys.stderr) else Lines())
         registry().manager.register(watcher)
         cleanup.callback(registry().manager.unregister, watcher)
         yield

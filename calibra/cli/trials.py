@@ -6,7 +6,7 @@ from typing import Any
 
 from calibra.api.trial import TrialRun, try_once
 from calibra.core.errors import InputError
-from calibra.core.words import counted, number
+from calibra.core.words import counted, duration, number
 from calibra.execution.job import available_cores, join_job
 from calibra.kinds.findings import TextTable
 from calibra.registry.installed import registry
@@ -62,13 +62,6 @@ def describe_trial(tried: TrialRun) -> Section:
     return Section("One run", [f"At {at}.", *_likelihood(tried)], [table])
 
 
-def _duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.3g} s"
-
-
 def check_study(path: Path, tried: TrialRun) -> list[Section]:
     calibration, seconds = tried.calibration, tried.outcome.seconds
     study, seen = calibration.study, calibration.observations
@@ -78,13 +71,13 @@ def check_study(path: Path, tried: TrialRun) -> list[Section]:
         parts.append(counted(len(seen), "observation") + (f" ({seen.omitted:,} blank, left out)" * bool(seen.omitted)))
     sentences = [
         f"It has the {', '.join(parts)}.",
-        f"One run at the defaults took {_duration(seconds)}, and gave {counted(len(tried.outputs), 'value')}.",
+        f"One run at the defaults took {duration(seconds)}, and gave {counted(len(tried.outputs), 'value')}.",
         *["The simulator is stochastic."] * (tried.outcome.stochastic or study.simulator.stochastic),
         *_likelihood(tried),
     ]
     cores = max(available_cores() // study.execution.threads, 1)
     rows = [
-        [stage, f"{runs:,}", _duration(runs * seconds), _duration(math.ceil(runs / cores) * seconds)]
+        [stage, f"{runs:,}", duration(runs * seconds), duration(math.ceil(runs / cores) * seconds)]
         for stage, runs in {name: each.budget(calibration.space) for name, each in study.stages.items()}.items()
     ]
     columns = ["stage", "runs at most", "simulator time", f"on {counted(cores, 'worker')}"]

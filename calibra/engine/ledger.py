@@ -13,6 +13,7 @@ import numpy as np
 from calibra.core.errors import StudyError
 from calibra.core.runs import SEEDS, Outcome
 from calibra.core.values import Array
+from calibra.engine.leader import Leader
 from calibra.engine.marks import mark_for_remaking, reopen_stages
 from calibra.engine.outages import Finished, Quarantine, symptom
 from calibra.engine.pool import Readings
@@ -55,6 +56,7 @@ class Ledger:
         self.calibration, self.store, self.scheduler = calibration, store, scheduler
         self.readings = Readings(calibration)
         self.replays = Replays(store, calibration)
+        self.leader = Leader(calibration, store)
         self.seeds = RunSeeds(calibration.study.seed)
         self.next_run = store.next_run
         self.job = time.time()
@@ -242,8 +244,10 @@ class Ledger:
     def release(self) -> None:
         """After a stop, store the failures in quarantine that nothing has cast doubt on."""
         self._store(self._quarantine.unsuspected())
+        self.leader.look(self.readings, now=True)
 
     def _announce(self) -> None:
+        self.leader.look(self.readings)
         if not self._unannounced:
             return
         for _ in range(len(self._unannounced)):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from calibra.core.values import Array, serial_map
+from calibra.core.values import Array, Indices, serial_map
 from calibra.engine.controller import Controller
 from calibra.kinds.context import Pool
 from calibra.kinds.likelihood import Loss
@@ -85,11 +85,23 @@ class _Driver:
         self.line = controller.line(name)
         self._ask_seconds, self._asked_at = _FIRST_THOUGHT, math.inf
         """The longest that the search has lately thought, and when it last did."""
+        self._best: dict[int, float] = {}
+        """The value of the best run that the search has been told, by its id."""
 
     def _evaluations(self, runs: list[int], tickets: list[int]) -> Evaluations:
         row = self._controller.ledger.store.row
         pool = self._controller.pool_of(np.array([row[run] for run in runs], dtype=np.intp))
-        return Evaluations(pool.x, self._objective.value(pool.x, pool.y), pool.y, np.array(tickets, dtype=np.intp))
+        value = self._objective.value(pool.x, pool.y)
+        if self._objective.loss is self._controller.loss:
+            self._rule_out_all_but_best(pool.run[np.isfinite(value)], value[np.isfinite(value)])
+        return Evaluations(pool.x, value, pool.y, np.array(tickets, dtype=np.intp))
+
+    def _rule_out_all_but_best(self, runs: Indices, value: Array) -> None:
+        rivals = self._best | dict(zip(runs.tolist(), value.tolist(), strict=True))
+        if rivals:
+            best = min(rivals, key=rivals.__getitem__)
+            self._best = {best: rivals.pop(best)}
+            self._controller.ledger.leader.rule_out(rivals)
 
     def _start(self) -> None:
         """Rebuild the search as it stood after its latest ask."""
@@ -136,7 +148,9 @@ class _Driver:
             else:
                 stopped = "max_runs" if conclusion.stopped == "budget" else conclusion.stopped
             line.save(asdict(replace(conclusion, stopped=stopped)), finished=True)
-        self._controller.ledger.check_that_runs_work()
+        ledger = self._controller.ledger
+        ledger.leader.look(ledger.readings, now=True)
+        ledger.check_that_runs_work()
         return Conclusion(**(line.state or {}))
 
     def _go_on(self, asynchronous: bool) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from functools import partial
+from itertools import dropwhile
 
 import numpy as np
 
@@ -134,6 +135,12 @@ def _is_current(stored: Document | None, stage: Stage, revision: str, unbudgeted
     return stored.attributes["revision"] == revision or as_result(stored, stage.result_type).final
 
 
+def _coming_fit(stages: Mapping[str, Stage], current: str) -> str | None:
+    """The first stage from this one on that seeks the best fit."""
+    coming = dropwhile(lambda name: name != current, stages)
+    return next((name for name in coming if stages[name].seeks_best_fit and stages[name].needs_data), None)
+
+
 def _run(ledger: Ledger, name: str, task: str, revision: str, held: dict[str, float]) -> StageResult:
     stage = ledger.calibration.study.stages[name]
     if not ledger.calibration.loss:
@@ -141,6 +148,7 @@ def _run(ledger: Ledger, name: str, task: str, revision: str, held: dict[str, fl
     controller = SearchingController(ledger, name, task, revision, held)
     made = int((ledger.store.runs.facts["task"] == task).sum())
     registry().manager.hook.calibra_stage_started(stage=name, done=made, budget=controller.budget)
+    ledger.leader.follow(_coming_fit(ledger.calibration.study.stages, name))
     try:
         result = stage.run(controller)
     except (np.linalg.LinAlgError, FloatingPointError) as error:
@@ -149,6 +157,8 @@ def _run(ledger: Ledger, name: str, task: str, revision: str, held: dict[str, fl
             f"{name}: the arithmetic broke down ({error}). Narrow the bounds, or rescale the outputs."
         ) from error
     ledger.wait()
+    ledger.leader.look(ledger.readings, now=True)
+    ledger.leader.follow(None)
     ledger.check_that_runs_work()
     if not isinstance(result, stage.result_type):
         raise StudyError(f"{name}: run gave a {type(result).__name__}. Make it give its result_type.")

@@ -21,6 +21,8 @@ class Stage(Plugin):
     follows: ClassVar[tuple[str, ...]] = ()
     """The stages that it runs after if the study has them. Otherwise stages run in the order of their tables."""
     needs_data: ClassVar[bool] = False
+    seeks_best_fit: ClassVar[bool] = False
+    """Until such a stage has finished, progress lines and `show` give the best run so far. It `needs_data`."""
     reads_outputs: ClassVar[bool] = True
     """False if it only makes runs. New data, another likelihood or another emulator then leave its result as it is."""
     budget_keys: ClassVar[set[str]] = {"runs", "max_runs", "max_evaluations"}

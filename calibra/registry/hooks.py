@@ -33,6 +33,11 @@ def calibra_run_finished(stage: str, run: int, cause: str | None) -> None:
 
 
 @_specification
+def calibra_best_found(stage: str, parameters: Mapping[str, float], neg_log_likelihood: float) -> None:
+    """A stored run is the best so far for this unfinished fit. Of runs in quick succession only the best is told."""
+
+
+@_specification
 def calibra_message(text: str) -> None:
     """There is news for whoever is watching."""
 

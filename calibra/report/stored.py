@@ -3,23 +3,26 @@
 import logging
 import math
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from calibra.core.values import State
 from calibra.core.words import counted
 from calibra.engine.recorded import Recorded
 from calibra.engine.results import FINDINGS, findings_in
 from calibra.kinds.findings import Check, Findings, Rows
 from calibra.report import runs as runs_section
+from calibra.report.best import SECTION, BestSoFar
 from calibra.report.sections import Section
-from calibra.store.contents import read_contents
+from calibra.store.contents import BEST, read_contents
 from calibra.store.document import Document
 from calibra.store.limits import MALFORMED, check_room, refusal
 from calibra.store.lock import is_locked
+from calibra.store.names import JOURNAL
 
 if TYPE_CHECKING:
     from calibra.kinds.charts.chart import Chart
@@ -55,12 +58,22 @@ class StoredStudy:
         """The document of each stage that has answered what the study now asks of it."""
         self.recorded = Recorded(self.record, self.runs, self.results)
         self.unfinished = [stage for stage in questions if stage not in self.results]
+        self.best = self._best_so_far(contents.state(BEST), questions)
+        """The best run of a fit that is unfinished, if it was found for what the study now asks."""
         self.running = is_locked(path)
         self.unused: int = contents.state("unused").get("runs", 0)
         self.damage = contents.damage
         if values:  # Whoever takes the values may never look at the sections.
             for caution in self._damage_cautions():
                 logging.getLogger("calibra").warning(caution)
+
+    def _best_so_far(self, state: State, questions: dict[str, str]) -> BestSoFar | None:
+        if state.get("stage") not in self.unfinished or state.get("question") != questions[state["stage"]]:
+            return None
+        try:
+            return BestSoFar.of(state)
+        except MALFORMED as error:
+            raise refusal(self.path / JOURNAL, error) from None
 
     def _damage_cautions(self) -> list[str]:
         return [f"{sentence} Run the study again to repair the store." for sentence in self.damage.sentences]
@@ -128,18 +141,22 @@ class StoredStudy:
             for check in own
         ]
         summary["progress"] = {"running": self.running, "unfinished": list(self.unfinished)}
+        if self.best:
+            summary["progress"]["best"] = json_ready(asdict(self.best))
         summary["execution"] = json_ready(runs_section.summarise(self.runs, self.unused))
         if self.damage.files:
             summary["damage"] = {"files": self.damage.files, "messages": self.damage.sentences}
         return summary
 
     def sections(self) -> dict[str, Section]:
-        """The results for people: "runs", then each finished stage that has anything to say."""
+        """The results for people: "runs", then each finished stage that has anything to say, then any `best`."""
         runs = runs_section.describe(self.runs, self.unused)
         if self.recorded.provenance:
             runs.sentences.insert(0, self.recorded.provenance)
         runs.cautions.extend(check.text for check in self._own_checks())
         stages = {stage: Section.of(each) for stage, each in self.findings.items()}
+        if self.best:
+            stages[SECTION] = self.best.section()
         return {"runs": runs} | {
             stage: each for stage, each in stages.items() if each.sentences or each.tables or each.cautions
         }

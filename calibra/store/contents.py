@@ -16,6 +16,8 @@ from calibra.store.records import checked_document, checked_runs, unpack
 from calibra.store.root import Root
 from calibra.store.table import FACTS, Facts, Further, Runs, RunTable
 
+BEST = "best so far"
+"""The checkpoint with the best run of a fit under way."""
 _COUNTS = {"reopened": "times", "unused": "runs"}
 """The checkpoints that hold a count which is read outside any stage, and its key."""
 

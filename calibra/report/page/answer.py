@@ -39,6 +39,8 @@ def headline(stored: StoredStudy, sections: dict[str, Section]) -> Headline:
     if failed := int((~stored.runs.ok).sum()):
         limits.append(f"{failed:,} of {runs} failed. The section on runs says where and why.")
     answer = [sentence for each in findings for sentence in each.answer]
+    if stored.best:
+        answer += stored.best.section().sentences
     if not answer:
         is_complete = not (stored.unfinished or cautions)
         answer = [

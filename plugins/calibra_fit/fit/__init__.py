@@ -35,6 +35,7 @@ class Fit(Stage):
     result_type: ClassVar[type[StageResult]] = FitResult
     follows: ClassVar[tuple[str, ...]] = ("sample", "sensitivity")
     needs_data: ClassVar[bool] = True
+    seeks_best_fit: ClassVar[bool] = True
 
     optimizer: OptimizerChoice = Field("trust-region", validate_default=True)
     """The search."""
