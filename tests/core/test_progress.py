@@ -71,7 +71,7 @@ def test_the_best_so_far_is_that_of_the_present_data_and_gives_way_to_the_result
 
     study, store = write_study(tmp_path), tmp_path / "study.zarr"
     with monkeypatch.context() as patch:
-        patch.setattr("calibra_fit.fit.best_run", interrupt)
+        patch.setattr("calibra.engine.controller.Controller.repeat", interrupt)
         assert command("run", study, "--workers", "1").status == 75
     assert calibra.open(store).fit.to_dict() == best_stored(store)[0]
     assert f"{best_stored(store)[1]:.3f}" in calibra.open(store).report().read_text()
