@@ -49,7 +49,8 @@ class Table(NamedTuple):
     """The cost of each unit of the mean: 1 for a prior whose density is of a value, and normal in its logarithm."""
     logged: Mask
     """(m,) the outputs of which y is the logarithm."""
-    n: int
+    real: Indices
+    """The first n rows."""
 
 
 class Measurements:
@@ -81,7 +82,7 @@ class Measurements:
         constant[log] += np.log(value[log] * base[log])
         tilt = np.zeros(len(each))
         tilt[n:] = log[n:] & [not nuisance.parameters[name].prior_on_scale for name in priors] if priors else 0
-        self.table = Table(tape, z, laplace, tilt, self.logged, n)
+        self.table = Table(tape, z, laplace, tilt, self.logged, np.arange(n))
         self.z, self.laplace, self._constant = z[:n], laplace[:n], float(constant[:n].sum())
         self._base = base[:n]
         """The logarithm of each scale's base; 0 for a linear scale."""
@@ -100,18 +101,21 @@ class Measurements:
         """(..., n) the mean and the noise."""
         v, shape = self.vector(y, nuisance)
         both = np.empty((2, *shape, len(self.z)))
-        _costs(self.table, v, both.reshape(2, len(v), len(self.z)))
+        _costs(self.table, v, *buffers(self.table.tape), np.empty(len(v)), both.reshape(2, len(v), len(self.z)))
         return both[0], both[1]
 
     def cost(self, y: Array, nuisance: Array) -> Array:
         """(...,) the values' negative log density, in natural units."""
         v, shape = self.vector(y, nuisance)
-        return _costs(self.table, v, np.empty((2, 0, 0))).reshape(shape) + self._constant
+        costs = np.empty(len(v))
+        _costs(self.table, v, *buffers(self.table.tape), costs, np.empty((2, 0, 0)))
+        return costs.reshape(shape) + self._constant
 
     def slope(self, y: Array, nuisance: Array) -> tuple[Array, Array]:
         """(..., m) the cost's gradient in y, and its Gauss-Newton weights."""
         v, shape = self.vector(y, nuisance)
-        both = _slopes(self.table, v).reshape(2, *shape, len(self.cells))
+        both = np.zeros((2, *shape, len(self.cells)))
+        _slopes(self.table, v, *buffers(self.table.tape), both.reshape(2, len(v), len(self.cells)))
         return both[0], both[1]
 
     def matrix(self, y: Array, nuisance: Array, directions: Array, extra: int) -> Array:
@@ -120,7 +124,8 @@ class Measurements:
         if shape != directions.shape[:-2]:
             directions = np.broadcast_to(directions, (*shape, *directions.shape[-2:]))
         each = np.array(directions, dtype=float, order="C").reshape(len(v), *directions.shape[-2:])
-        jacobian = _jacobians(self.table, v, each, extra)
+        jacobian = np.zeros((len(v), 2 * len(self.table.z), each.shape[2] + extra))
+        _jacobians(self.table, v, *buffers(self.table.tape), each, jacobian)
         matrix: Array = jacobian.mT @ jacobian
         return matrix.reshape(*shape, *matrix.shape[1:])
 
@@ -199,16 +204,14 @@ def whiten(table: Table, rows: Indices, out: Array) -> None:
 
 
 @compiled
-def _costs(table: Table, v: Array, predictions: Array) -> Array:
-    """(k,). It also fills `predictions` (2, k, n), unless they are empty."""
-    tape, rows, costs = table.tape, np.arange(table.n), np.empty(len(v))
-    work, out = buffers(tape)
+def _costs(table: Table, v: Array, work: Array, out: Array, costs: Array, predictions: Array) -> None:
+    """Fill `costs` (k,), and `predictions` (2, k, n) unless they are empty."""
+    tape = table.tape
     for run in range(len(v)):
         evaluate(tape, np.intp(0), len(tape.groups) - 1, v[run], np.intp(0), work, out)
-        costs[run] = total_cost(table, rows, out)
+        costs[run] = total_cost(table, table.real, out)
         for i in range(predictions.shape[2]):
             predictions[0, run, i], predictions[1, run, i] = out[0, 0, i], out[1, 0, i]
-    return costs
 
 
 @inner
@@ -218,7 +221,7 @@ def _linearise(table: Table, v: Array, work: Array, out: Array) -> None:
     evaluate(tape, np.intp(0), len(tape.groups) - 1, v, len(slots), work, out)
     whiten(table, tape.rows, out)
     for slot in range(len(slots)):
-        for i in range(table.n):
+        for i in range(len(table.real)):
             j = slots[slot, i]
             if j < len(logged) and logged[j]:
                 out[0, 1 + slot, i] *= v[j]
@@ -226,28 +229,24 @@ def _linearise(table: Table, v: Array, work: Array, out: Array) -> None:
 
 
 @compiled
-def _slopes(table: Table, v: Array) -> Array:
+def _slopes(table: Table, v: Array, work: Array, out: Array, both: Array) -> None:
+    """Add the gradients and the weights to `both` (2, k, m)."""
     slots, m = table.tape.slots, len(table.logged)
-    work, out = buffers(table.tape)
-    both = np.zeros((2, len(v), m))
     for run in range(len(v)):
         _linearise(table, v[run], work, out)
         for slot in range(len(slots)):
-            for i in range(table.n):
+            for i in range(len(table.real)):
                 j, of_mean, of_noise = slots[slot, i], out[0, 1 + slot, i], out[1, 1 + slot, i]
                 if j < m:
                     both[0, run, j] += out[0, 0, i] * of_mean + out[1, 0, i] * of_noise
                     both[1, run, j] += of_mean * of_mean + of_noise * of_noise
-    return both
 
 
 @compiled
-def _jacobians(table: Table, v: Array, directions: Array, extra: int) -> Array:
-    """(k, rows, d + extra) of the least squares, along `directions` (k, m, d) and the first nuisance parameters."""
+def _jacobians(table: Table, v: Array, work: Array, out: Array, directions: Array, jacobians: Array) -> None:
+    """Add those of the least squares (k, rows, d + extra): along `directions` (k, m, d), then nuisance parameters."""
     slots, m, d = table.tape.slots, len(table.logged), directions.shape[2]
-    work, out = buffers(table.tape)
-    count = slots.shape[1]
-    jacobians = np.zeros((len(v), 2 * count, d + extra))
+    count, extra = slots.shape[1], jacobians.shape[2] - d
     for run in range(len(v)):
         _linearise(table, v[run], work, out)
         for part in range(2):
@@ -259,4 +258,3 @@ def _jacobians(table: Table, v: Array, directions: Array, extra: int) -> Array:
                             jacobians[run, row, column] += derivative * directions[run, j, column]
                     elif m <= j < m + extra:
                         jacobians[run, row, d + j - m] += derivative
-    return jacobians

@@ -7,6 +7,7 @@ measurements takes its own. The steps are those of `calibra.numerics.bounded_ste
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -53,10 +54,25 @@ class _Unknowns(NamedTuple):
     """The parameters, group by group."""
     starts: Indices
     """(groups + 1,) where each group's members start."""
+    place: Indices
+    """(V,) among the members of its group, or -1 for anything else."""
     iterated: Mask
     """(groups,) whether any of them is no level."""
     moves_noise: Mask
     """(groups,) whether any of those is in the noise."""
+
+
+class _Scratch(NamedTuple):
+    """Room for the q members of the largest group."""
+
+    system: Array
+    """(q, q + 1) the Gauss-Newton matrix, and minus the gradient."""
+    solved: Array
+    vectors: Array
+    """(4, q)"""
+    free: Mask
+    now: Array
+    """The best values so far."""
 
 
 class Profiler:
@@ -75,6 +91,11 @@ class Profiler:
         self._start = np.maximum(space.defaults, low)
         group, groups = measurements.group_of_parameter, np.arange(len(measurements.table.tape.groups))
         members = np.argsort(group, kind="stable")
+        starts = np.searchsorted(group[members], groups)
+        place = np.full(measurements.table.tape.slots.max() + 1, -1)
+        for start, end in pairwise(starts):
+            place[len(measurements.cells) + members[start:end]] = np.arange(end - start)
+        self._largest = int(np.diff(starts).max())
         self._unknowns = _Unknowns(
             low,
             space.high.copy(),
@@ -82,7 +103,8 @@ class Profiler:
             counts,
             level,
             members,
-            np.searchsorted(group[members], groups),
+            starts,
+            place,
             np.isin(groups[:-1], group[counts == 0]),
             np.isin(groups[:-1], group[(counts == 0) & in_noise]),
         )
@@ -90,7 +112,9 @@ class Profiler:
     def profile(self, y: Array, start: Array | None = None) -> Array:
         """(..., p) for y (..., m). `start` (p,) is the result for outputs like these."""
         v, shape = self._measurements.vector(y, self._start if start is None else start)
-        _profile(self._measurements.table, self._unknowns, v, start is not None)
+        table, q = self._measurements.table, self._largest
+        scratch = _Scratch(np.empty((q, q + 1)), np.empty((q, q + 1)), np.empty((4, q)), np.empty(q, bool), np.empty(q))
+        _profile(table, self._unknowns, v, start is not None, *buffers(table.tape), scratch)
         m, p = y.shape[-1], len(self._start)
         return v[:, m : m + p].reshape(*shape, p).copy()
 
@@ -151,33 +175,41 @@ def _eliminate(system: Array, free: Mask, damping: float) -> None:
 
 
 @inner
-def _set_levels(table: Table, unknowns: _Unknowns, rows: Indices, own: Indices, v: Array, out: Array) -> None:
+def _set_levels(
+    table: Table, unknowns: _Unknowns, rows: Indices, own: Indices, v: Array, out: Array, scratch: _Scratch
+) -> None:
     """Put the levels among `own` at their best, in v and in the noise of these rows."""
     m, level, slots, z, laplace = len(table.logged), unknowns.level, table.tape.slots, table.z, table.laplace
-    sums, ratios = np.zeros(len(unknowns.low)), np.ones(len(unknowns.low))
-    powers = np.ones(len(unknowns.low))
+    sums, powers, ratios = scratch.vectors[0], scratch.vectors[1], scratch.vectors[2]
+    for j in range(len(own)):
+        sums[j] = 0.0
     for i in rows:
         if level[i] >= 0:
+            place = unknowns.place[m + level[i]]
             t = abs((z[i] - out[0, 0, i]) / out[1, 0, i])
-            sums[level[i]] += t if laplace[i] else t * t
-            powers[level[i]] = 1.0 if laplace[i] else 0.5
-    for j in own:
-        if unknowns.counts[j]:
-            best = v[m + j] * (sums[j] / unknowns.counts[j]) ** powers[j]
-            best = max(best, unknowns.low[j]) if best < unknowns.high[j] else unknowns.high[j]
-            ratios[j], v[m + j] = best / v[m + j], best
+            sums[place] += t if laplace[i] else t * t
+            powers[place] = 1.0 if laplace[i] else 0.5
+    for j in range(len(own)):
+        count = unknowns.counts[own[j]]
+        if count:
+            low, high = unknowns.low[own[j]], unknowns.high[own[j]]
+            unbounded = v[m + own[j]] * (sums[j] / count) ** powers[j]
+            best = max(unbounded, low) if unbounded < high else high
+            ratios[j], v[m + own[j]] = best / v[m + own[j]], best
     for i in rows:
         if level[i] >= 0:
-            out[1, 0, i] *= ratios[level[i]]
+            ratio = ratios[unknowns.place[m + level[i]]]
+            out[1, 0, i] *= ratio
             for slot in range(len(slots)):
                 if slots[slot, i] != m + level[i]:
-                    out[1, 1 + slot, i] *= ratios[level[i]]
+                    out[1, 1 + slot, i] *= ratio
 
 
 @inner
 def _normal_equations(slots: Indices, rows: Indices, place: Indices, out: Array, system: Array) -> None:
-    """Fill (q, q + 1) with the matrix and minus the gradient. `place` (V,) is among the q unknowns, or -1."""
-    system.fill(0.0)
+    for row in range(len(system)):
+        for column in range(len(system) + 1):
+            system[row, column] = 0.0
     for i in rows:
         for slot in range(len(slots)):
             row = place[slots[slot, i]]
@@ -192,103 +224,107 @@ def _normal_equations(slots: Indices, rows: Indices, place: Indices, out: Array,
 
 
 @inner
-def _bounded_step(system: Array, least: Array, most: Array, damping: float) -> tuple[Array, float]:
-    """The step (q,), and twice the gain that it promises before a bound cuts it short."""
+def _bounded_step(scratch: _Scratch, count: int, least: Array, most: Array, damping: float, step: Array) -> float:
+    """Fill `step` for the first unknowns, and give twice the gain that it promises before a bound cuts it short."""
+    system, solved, free = scratch.system, scratch.solved, scratch.free
     q, promise = len(system), 0.0
-    step, free = np.zeros(q), np.zeros(q, np.bool_)
     for j in range(q):
-        free[j] = most[j] > 0 if system[j, q] > 0 else least[j] < 0
+        free[j] = j < count and (most[j] > 0 if system[j, q] > 0 else least[j] < 0)
+        step[j] = 0.0
     for attempt in range(2):
-        solved, crossed = system.copy(), False
-        for j in range(q):
-            if not free[j]:  # It stops on its bound, and the others make up for that.
-                for row in range(q):
-                    solved[row, q] -= system[row, j] * step[j] if step[j] else 0.0
+        for row in range(q):
+            for column in range(q + 1):
+                solved[row, column] = system[row, column]
+            for j in range(q):
+                if step[j] and not free[j]:  # It stops on its bound, and the others make up for that.
+                    solved[row, q] -= system[row, j] * step[j]
         _eliminate(solved, free, damping)
+        crossings = 0
         for j in range(q):
             if free[j]:
                 promise += 0.0 if attempt else system[j, q] * solved[j, q]
                 step[j] = min(max(solved[j, q], least[j]), most[j])
                 free[j] = step[j] == solved[j, q]
-                crossed |= not free[j]
-        if not crossed:
+                crossings += not free[j]
+        if not crossings:
             break
-    return step, promise
+    return promise
 
 
 @inner
-def _move(
-    unknowns: _Unknowns, own: Indices, now: Array, system: Array, damping: float, swapped: bool
-) -> tuple[Array, float]:
-    """The next values (q,), and the step's promise. Levels are among the unknowns, since scales may trade with them."""
-    q = len(own)
-    least, most, geometric = np.empty(q), np.empty(q), np.zeros(q, np.bool_)
-    for j in range(q):
+def _move(unknowns: _Unknowns, own: Indices, scratch: _Scratch, damping: float, swapped: bool, values: Array) -> float:
+    """Put the next `values` (p,), and give the step's promise. Levels move too, as scales trade with them."""
+    now, vectors = scratch.now, scratch.vectors
+    least, most, geometric, step = vectors[0], vectors[1], vectors[2], vectors[3]
+    for j in range(len(own)):
         low, high = unknowns.low[own[j]], unknowns.high[own[j]]
         geometric[j] = low > 0 and (unknowns.counts[own[j]] > 0 or unknowns.logged[own[j]] != swapped)
         least[j] = now[j] * math.log(low / now[j]) if geometric[j] else low - now[j]
         most[j] = now[j] * math.log(high / now[j]) if geometric[j] else high - now[j]
-    step, promise = _bounded_step(system, least, most, damping)
-    moved = np.empty(q)
-    for j in range(q):
+    promise = _bounded_step(scratch, len(own), least, most, damping, step)
+    for j in range(len(own)):
         low, high = unknowns.low[own[j]], unknowns.high[own[j]]
         value = now[j] * math.exp(step[j] / now[j]) if geometric[j] else now[j] + step[j]
         # Rounding must not leave a parameter just short of the bound that stopped it.
-        moved[j] = low if step[j] <= least[j] else high if step[j] >= most[j] else min(max(value, low), high)
-    return moved, promise
+        values[own[j]] = low if step[j] <= least[j] else high if step[j] >= most[j] else min(max(value, low), high)
+    return promise
 
 
 @inner
 def _descend(
-    table: Table, unknowns: _Unknowns, group: int, v: Array, unit_noise: bool, settled: float, work: Array, out: Array
+    table: Table,
+    unknowns: _Unknowns,
+    group: int,
+    v: Array,
+    unit_noise: bool,
+    settled: float,
+    work: Array,
+    out: Array,
+    scratch: _Scratch,
 ) -> None:
     """Put one group's parameters in v at their best."""
-    tape, m = table.tape, len(table.logged)
+    tape, values = table.tape, v[len(table.logged) :]
     rows = tape.rows[tape.blocks[tape.groups[group], 4] : tape.blocks[tape.groups[group + 1] - 1, 5]]
     own = unknowns.members[unknowns.starts[group] : unknowns.starts[group + 1]]
-    q, place = len(own), np.full(len(v), -1)
-    for j in range(q):
-        place[m + own[j]] = j
-    system, now = np.zeros((q, q + 1)), np.empty(q)
     best, damping, failures = math.inf, _TUNING.least_damping, 0
     for attempt in range(_TUNING.most_steps):
         evaluate(tape, group, group + 1, v, len(tape.slots) * unknowns.iterated[group], work, out)
         if unit_noise:
             for i in rows:
-                for lane in range(out.shape[1] if i < table.n else 0):
+                for lane in range(out.shape[1] if i < len(table.real) else 0):
                     out[1, lane, i] = 0.0 if lane else 1.0
         else:
-            _set_levels(table, unknowns, rows, own, v, out)
-        cost = total_cost(table, rows, out) if unknowns.iterated[group] else math.nan
-        if not attempt and not math.isfinite(cost):
+            _set_levels(table, unknowns, rows, own, v, out, scratch)
+        if not unknowns.iterated[group]:
             return
+        cost = total_cost(table, rows, out)
         if cost < best:
             best, damping = cost, max(damping / _TUNING.damping_factor, _TUNING.least_damping)
-            for j in range(q):
-                now[j] = v[m + own[j]]
+            for j in range(len(own)):
+                scratch.now[j] = values[own[j]]
             whiten(table, rows, out)
-            _normal_equations(tape.slots, rows, place, out, system)
+            _normal_equations(tape.slots, rows, unknowns.place, out, scratch.system)
+        elif not attempt:
+            return
         else:
-            # A product of parameters needs steps in their logarithms, and a sum needs plain ones: a failure swaps them.
             failures += 1
             damping = max(damping * _TUNING.damping_factor, _TUNING.damping_after_loss)
-        moved, promise = _move(unknowns, own, now, system, damping, failures % 2 == 1)
-        if not promise > settled:
+        # A product of parameters needs steps in their logarithms, and a sum needs plain ones: a failure swaps them.
+        if not _move(unknowns, own, scratch, damping, failures % 2 == 1, values) > settled:
             break
-        for j in range(q):
-            v[m + own[j]] = moved[j]
-    for j in range(q):
-        v[m + own[j]] = now[j]
+    for j in range(len(own)):
+        values[own[j]] = scratch.now[j]
 
 
 @compiled
-def _profile(table: Table, unknowns: _Unknowns, v: Array, is_near: bool) -> None:
+def _profile(
+    table: Table, unknowns: _Unknowns, v: Array, is_near: bool, work: Array, out: Array, scratch: _Scratch
+) -> None:
     """Improve the nuisance parameters in v (k, V), in place."""
-    work, out = buffers(table.tape)
     settled = _TUNING.nearly_settled if is_near else _TUNING.settled
     for run in range(len(v)):
         for group in range(len(unknowns.iterated)):
             # Plain least squares goes first, or the noise would grow to cover the misfit of the starting scales.
             passes = 2 if unknowns.moves_noise[group] and not is_near else 1
             for left in range(passes, 0, -1):
-                _descend(table, unknowns, group, v[run], left > 1, settled, work, out)
+                _descend(table, unknowns, group, v[run], left > 1, settled, work, out, scratch)

@@ -21,10 +21,11 @@ import numpy as np
 from calibra import Array, Indices, compile_once, grouped
 from calibra_petab.formulas import RECIPROCALS, Formula, parse, substitute
 
-_jit = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+# Without numba's runtime a function can make no array, but counts no references, and compiles in far less time.
+_jit = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)
 compiled = partial(compile_once, _jit)
 inner = partial(compile_once, partial(_jit, no_cpython_wrapper=True))
-"""For a function that only compiled ones may call, which then compiles in half the time."""
+"""For a function that only compiled ones may call, which saves compiling its way in from Python."""
 
 _BLOCK = 128
 """Measurements at a time, so that the registers stay in the cache."""
@@ -128,14 +129,10 @@ def record(shapes: Sequence[tuple[Formula, Formula]], slots: Indices, groups: In
     return Tape(operations, table[:, 3].copy(), np.array(blocks), starts, np.array(rows), slots, most)
 
 
-@inner
 def buffers(tape: Tape) -> tuple[Array, Array]:
     """`work` and `out`."""
     count, n = tape.slots.shape
-    work = np.zeros((tape.registers, 1 + count, min(n, _BLOCK)))
-    for slot in range(count):
-        work[slot, 1 + slot] = 1.0
-    return work, np.empty((2, 1 + count, n))
+    return np.zeros((tape.registers + 1, 1 + count, min(n, _BLOCK))), np.empty((2, 1 + count, n))
 
 
 @inner
@@ -178,13 +175,14 @@ def evaluate(
     numba would compile it again for a literal number, so give one as `np.intp`.
     """
     code, slots, count = tape.code, tape.slots, len(tape.slots)
-    in_a, in_b = np.empty(_BLOCK), np.empty(_BLOCK)
+    in_a, in_b = work[tape.registers, 0], work[tape.registers, 1]  # A spare register.
     for number in range(tape.groups[first], tape.groups[end]):
         block = tape.blocks[number]
         rows = tape.rows[block[4] : block[5]]
         for slot in range(count):
             for i in range(len(rows)):
                 work[slot, 0, i] = v[slots[slot, rows[i]]]
+                work[slot, 1 + slot, i] = 1.0
         for step in range(block[0], block[1]):
             kind, a, b, result = code[step, 0], code[step, 1], code[step, 2], count + step - block[0]
             if kind == _NUMBER:
