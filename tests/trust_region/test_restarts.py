@@ -35,6 +35,19 @@ def test_smooth_residuals_call_for_descents_that_agree():
     assert found.ends[0] == pytest.approx(fit.least) and (np.diff(found.ends) >= 0).all()
 
 
+def test_a_rate_that_has_dropped_out_of_a_wide_range_calls_for_many_descents():
+    def delayed(b):
+        return b[0] * np.exp(-b[1] * TIMES) * -np.expm1(-b[2] * (TIMES + 1))
+
+    def descents(least_rate):
+        space = space_of((0.1, 10), (0.01, 2), {"bounds": (least_rate, 1e5), "scale": "log"})
+        fit = Fit(space, delayed, measured(decay([3, 0.4]), 0.05) + 0.2 * (TIMES == 0), Gaussian(), budget=750).run()
+        assert fit.stopped == "converged" and fit.optima[0][2] > 5
+        return len(fit.search.conclude().ends)
+
+    assert descents(least_rate=1e2) < 10 < descents(least_rate=1e-1)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_frequency_is_found_among_dozens_of_basins(seed):
     fit = tone_fit(seed).run()

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from calibra import Array, Loss, grouped
+from calibra import Array, Loss, Space, grouped
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.surrogate import SearchData, Surrogate
 
@@ -22,6 +22,8 @@ class Doubt(IntEnum):
     """They are not noise."""
     GRAVE = 4
     """They are not noise, and hold much of the signal."""
+    DROPPED_OUT = 5
+    """A parameter whose order of magnitude is unknown has no effect. Without another, the fit may be better."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +101,15 @@ def _unexplained(loss: Loss, y: Array, nuisance: Array) -> float:
     return float(np.mean(np.minimum(shares, 1))) if shares else 0.0
 
 
-def _widest_sd(data: SearchData, x: Array) -> float:
+def _has_dropped_out(space: Space, matrix: Array) -> bool:
+    """Whether a rate is too slow or too fast to show. Its plateau draws descents, and no slope leads off it."""
+    decades = np.log10(space.high[space.log] / space.low[space.log])
+    tenfold_rise = np.diag(matrix)[space.log] / decades**2 / 2
+    return bool(((decades >= TUNING.unknown_decades) & (tenfold_rise < TUNING.as_good)).any())
+
+
+def _widest_sd(x: Array, gradient: Array, matrix: Array) -> float:
     """Of the directions in which the fit is free to move."""
-    _, gradient, matrix = Surrogate(data, x).quadratic(x)
     pressed = ((x <= 0) & (gradient > 1)) | ((x >= 1) & (gradient < -1))
     least = np.linalg.eigvalsh(np.nan_to_num(matrix)[np.ix_(~pressed, ~pressed)]).min(initial=np.inf)
     return float(max(least, 1e-300) ** -0.5)
@@ -118,13 +126,17 @@ def judge(data: SearchData, x: Array, *, is_rugged: bool) -> Judgement:
     if scores is None or not len(scores):
         return Judgement(Doubt.POOR if rough_misfit(data, x)[1] else Doubt.SOME)
     excess, has_shape = _excess(scores), not _is_negligible(scores)
-    is_flat = _widest_sd(data, x) > TUNING.flat_sd
+    _, gradient, matrix = Surrogate(data, x).quadratic(x)
+    is_flat = _widest_sd(x, gradient, matrix) > TUNING.flat_sd
     is_telling = len(scores) - len(x) >= TUNING.fewest_to_judge
     if is_rugged and is_telling and has_shape and unexplained > TUNING.nearly_all_unexplained and _is_estimated(scores):
         return Judgement(Doubt.GRAVE, is_plateau=True)
-    if excess > TUNING.clear_sds or (has_shape and (_is_correlated(scores) or _has_cycle(scores))):
-        if unexplained > TUNING.much_unexplained:
-            return Judgement(Doubt.GRAVE, is_flat or (is_rugged and unexplained > TUNING.nearly_all_unexplained))
+    is_poor = excess > TUNING.clear_sds or (has_shape and (_is_correlated(scores) or _has_cycle(scores)))
+    if is_poor and unexplained > TUNING.much_unexplained:
+        return Judgement(Doubt.GRAVE, is_flat or (is_rugged and unexplained > TUNING.nearly_all_unexplained))
+    if has_shape and _has_dropped_out(data.problem.space, matrix):
+        return Judgement(Doubt.DROPPED_OUT)
+    if is_poor:
         return Judgement(Doubt.POOR if unexplained > TUNING.little_unexplained else Doubt.SLIGHT)
     if not is_telling:
         return Judgement(Doubt.SOME)

@@ -83,13 +83,15 @@ class RestartTuning:
     """With so many other basins, one of them may well explain what looks like much noise."""
     flat_sd: float = 0.5
     """With a larger sd in some direction, the fit may lie on a plateau, or where a term has dropped out."""
+    unknown_decades: float = 4.5
+    """A narrower range has no room for a plateau far from where the parameter acts."""
 
     # Evidence that no better basin is left, for each degree of doubt
-    agreeing: tuple[int, ...] = (0, 2, 3, 3, 5)
+    agreeing: tuple[int, ...] = (0, 2, 3, 3, 5, 10)
     """Descents from afar that must reach the best fit."""
-    most_agreeing: tuple[int, ...] = (0, 4, 5, 7, 8)
+    most_agreeing: tuple[int, ...] = (0, 4, 5, 7, 8, 14)
     """Each other basin that turns up calls for one more, up to this. A basin as wide is then missed once in 2ⁿ⁺¹."""
-    fruitless: tuple[int, ...] = (8, 8, 16, 30, 40)
+    fruitless: tuple[int, ...] = (8, 8, 16, 30, 40, 24)
     """Descents that never agree, as on a plateau, must end some time. Poor residuals are evidence of a better basin."""
 
     # Sources of starts
