@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from problems.chain import write_chain
 from rows import Row
 
 CALIBRA = Path(sys.executable).with_name("calibra")
@@ -39,6 +40,35 @@ def write_synthetic_study(folder, parameters, outputs, stages):
     return folder / "study.toml"
 
 
+def own_milliseconds(study, folder):
+    """The master's CPU for each run of a whole default fit on one worker, its closing work and the store included.
+
+    A short fit goes first, to load the libraries. The median of 3 seeds.
+    """
+    import calibra
+
+    def fit(seed, **settings):
+        started = time.process_time()
+        result = calibra.run(calibra.Study(**study, fit=settings, seed=seed), folder / f"{seed}.zarr", workers=1)
+        return 1000 * (time.process_time() - started) / result.summary()["fit"]["runs"]
+
+    fit(3, max_runs=30)
+    return float(np.median([fit(seed) for seed in range(3)]))
+
+
+def cost_of_a_run(scratch):
+    study = write_synthetic_study(scratch / "python", 20, 300, "")
+    python = {
+        "simulator": {"plugin": "python", "function": f"{study.with_name('model.py')}:simulate"},
+        "parameters": {f"k{j}": {"bounds": [0.1, 2]} for j in range(20)},
+        "data": {"file": study.with_name("synthetic.csv")},
+    }
+    petab = {"simulator": {"plugin": "petab", "problem": write_chain(scratch / "PEtab")}}
+    for name, each in {"python": python, "PEtab": petab}.items():
+        taken = own_milliseconds(each, scratch / name)
+        yield Row(f"20 parameters, 300 outputs, {name}: own CPU, ms a run", taken, target="< 15", met=taken < 15)
+
+
 def seconds(*command, repeats=1):
     """The least wall time, with bytecode cached as an installation has it."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
@@ -58,6 +88,7 @@ def measure(quick):
     yield Row("`--help`, s", ours, "`import scipy.optimize`", theirs, "faster", ours < theirs)
     sizes = [(10, 100, 200)] + [(20, 1000, 2000)] * (not quick)
     with tempfile.TemporaryDirectory() as scratch:
+        yield from cost_of_a_run(Path(scratch))
         for parameters, outputs, design in sizes:
             size, usual = f"{parameters} parameters, {outputs:,} outputs", outputs == 100
             study = write_synthetic_study(Path(scratch) / str(outputs), parameters, outputs, "[fit]\nbatch = 1\n")

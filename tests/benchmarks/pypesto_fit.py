@@ -44,9 +44,9 @@ def main(yaml, folder, seed, goal, seconds):
     import pypesto.optimize
     from pypesto.startpoint import UniformStartpoints
 
+    logging.disable(logging.CRITICAL)
     problem, compiling = load(yaml, folder)
     problem.startpoint_method = UniformStartpoints(check_fval=True, check_grad=True)
-    logging.disable(logging.CRITICAL)
     np.random.seed(seed)  # noqa: NPY002 - pyPESTO draws from the global generator.
     trace, evaluate = [(cpu_seconds() - compiling, np.inf)], type(problem.objective).call_unprocessed
 
