@@ -10,11 +10,12 @@ from calibra.core.labels import labels_of
 from calibra.core.observations import Cell
 from calibra.core.runs import Outcome
 from calibra.core.space import Parameter
-from calibra.core.values import suggest
+from calibra.core.values import Array, suggest
 from calibra.engine.direct import model_of
 from calibra.engine.ledger import RunSeeds
 from calibra.execution.job import Job
 from calibra.execution.messages import Run
+from calibra.kinds.likelihood import Loss
 from calibra.study.calibration import Calibration
 from calibra.study.cells import returned_cells
 from calibra.study.model import Study
@@ -26,6 +27,8 @@ class TrialRun:
     parameters: dict[str, float]
     outcome: Outcome
     outputs: list[tuple[Cell, float]]
+    y: Array
+    """On the likelihood's scale: the observed cells, or without data all that are finite there."""
     neg_log_likelihood: float | None
     """None without data; NaN if the outputs are not valid for the likelihood."""
 
@@ -62,21 +65,26 @@ def try_once(job: Job, study: Study, chosen: Mapping[str, float]) -> TrialRun:
         raise StudyError(f"The run failed ({outcome.cause}):\n\n{outcome.message}")
     labels, returned = labels_of(outcome.layout), np.ones(len(outcome.values), dtype=bool)
     outputs = returned_cells(labels, outcome.values, returned)
-    return TrialRun(calibration, space.name(values), outcome, outputs, _score(calibration, outcome, chosen))
+    with np.errstate(all="ignore"):
+        y = _read(calibration, outcome)
+        return TrialRun(calibration, space.name(values), outcome, outputs, y, _score(loss, y, chosen) if loss else None)
 
 
-def _score(calibration: Calibration, outcome: Outcome, chosen: Mapping[str, float]) -> float | None:
+def _read(calibration: Calibration, outcome: Outcome) -> Array:
     if (loss := calibration.loss) is None:
-        return None
+        y = calibration.study.likelihood.transform(outcome.values)
+        return y[np.isfinite(y)]
     reader = calibration.reader(loss.cells, labels_of(outcome.layout))
     returned = np.ones(len(outcome.values), dtype=bool)
     if gaps := reader.gaps(outcome.values, returned):
         raise calibration.missing(gaps[0])
-    with np.errstate(all="ignore"):
-        y = loss.transform(reader.read_alike(outcome.values[None], returned)[0])
-        if not np.isfinite(y).all():
-            return float("nan")
-        own = loss.nuisance
-        stated = all(each.default is not None for each in own.parameters.values())
-        nuisance = own.name(own.defaults if stated else loss.profile(y))
-        return float(loss.value(y, np.array([chosen.get(name, each) for name, each in nuisance.items()])))
+    return loss.transform(reader.read_alike(outcome.values[None], returned)[0])
+
+
+def _score(loss: Loss, y: Array, chosen: Mapping[str, float]) -> float:
+    if not np.isfinite(y).all():
+        return float("nan")
+    own = loss.nuisance
+    stated = all(each.default is not None for each in own.parameters.values())
+    nuisance = own.name(own.defaults if stated else loss.profile(y))
+    return float(loss.value(y, np.array([chosen.get(name, each) for name, each in nuisance.items()])))

@@ -20,6 +20,8 @@ _LONGEST_SILENCE = 20
 class Lines:
     """A line when a stage begins or ends, and one now and then between."""
 
+    _BEST = "best neg. log-likelihood"
+
     def __init__(self) -> None:
         self._stage: str | None = None
         self._done = self._failed = 0
@@ -55,7 +57,7 @@ class Lines:
         if self._failed:
             parts.append(f"{self._failed:,} failed")
         if self._best is not None:
-            parts.append(f"best neg. log-likelihood {self._best:.3f}")
+            parts.append(f"{self._BEST} {self._best:.3f}")
         return ", ".join(parts)
 
     def _write(self, text: str) -> None:
@@ -99,6 +101,8 @@ class Lines:
 
 class Bars(Lines):
     """A bar for the stage under way."""
+
+    _BEST = "best NLL"  # The bar must fit in 80 columns.
 
     def __init__(self) -> None:
         from rich import progress

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from calibra.api.cost import Cost, costs
 from calibra.api.trial import TrialRun, try_once
 from calibra.core.errors import InputError
 from calibra.core.words import counted, duration, number
@@ -75,11 +76,27 @@ def check_study(path: Path, tried: TrialRun) -> list[Section]:
         *["The simulator is stochastic."] * (tried.outcome.stochastic or study.simulator.stochastic),
         *_likelihood(tried),
     ]
+    if not study.stages:
+        caution = "It has no stage to run. Add the table of one that calibra plugins lists."
+        return [Section(f"{path} is in order", sentences, cautions=[caution])]
     cores = max(available_cores() // study.execution.threads, 1)
-    rows = [
-        [stage, f"{runs:,}", duration(runs * seconds), duration(math.ceil(runs / cores) * seconds)]
-        for stage, runs in {name: each.budget(calibration.space) for name, each in study.stages.items()}.items()
-    ]
-    columns = ["stage", "runs at most", "simulator time", f"on {counted(cores, 'worker')}"]
-    cautions = [] if rows else ["It has no stage to run. Add the table of one that calibra plugins lists."]
-    return [Section(f"{path} is in order", sentences, [TextTable(columns, rows)] if rows else [], cautions)]
+    columns = ["stage", "runs at most", "simulator time", "calibra's time", f"in all, on {counted(cores, 'worker')}"]
+    rows = [_cost_row(stage, cost, seconds, cores) for stage, cost in costs(tried).items()]
+    sentences.append(
+        "The times are for whole budgets, and most stages stop sooner. calibra's own is a rough estimate, from a "
+        "synthetic model of this size; chains that mix slowly can take many times as long."
+    )
+    return [Section(f"{path} is in order", sentences, [TextTable(columns, rows)])]
+
+
+def _roughly(seconds: float) -> str:
+    return duration(float(f"{seconds:.2g}"))
+
+
+def _cost_row(stage: str, cost: Cost, seconds: float, cores: int) -> list[str]:
+    waited = math.ceil(cost.runs / cores) * seconds
+    if cost.own_seconds is None:
+        own, whole = "not known", f"over {duration(waited)}"
+    else:
+        own, whole = _roughly(cost.own_seconds), _roughly(waited + cost.own_seconds)
+    return [stage, f"{cost.runs:,}", duration(cost.runs * seconds), own, whole]

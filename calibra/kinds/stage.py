@@ -8,6 +8,7 @@ from calibra.core.space import Space
 from calibra.kinds.context import StageContext
 from calibra.kinds.findings import Findings, StudyRecord
 from calibra.kinds.likelihood import Loss
+from calibra.kinds.rehearsal import Rehearsal
 from calibra.kinds.result import StageResult
 
 
@@ -48,6 +49,10 @@ class Stage(Plugin):
         again from the stored runs, on what is left of its budget; and so do the stages that need it.
         """
         return False
+
+    def own_seconds(self, rehearsal: Rehearsal) -> float | None:
+        """For `calibra check`: about how long it computes besides the simulator, if it spends its whole budget."""
+        return None
 
     def check(self, space: Space, loss: Loss | None) -> None:
         """Raise `InputError` before any run, if the stage cannot work with these parameters and data."""

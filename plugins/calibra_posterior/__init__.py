@@ -17,6 +17,13 @@ class Posterior(PosteriorSettings):
     follows: ClassVar[tuple[str, ...]] = ("sample", "sensitivity", "fit")
     needs_data: ClassVar[bool] = True
 
+    def own_seconds(self, rehearsal: calibra.Rehearsal) -> float:
+        budget = self.budget(rehearsal.space)
+        if self.method == "exact":
+            return rehearsal.scoring(budget)
+        # With its share of refitting and sampling, a run of the design costs about what one of a search does.
+        return rehearsal.searching(budget)
+
     def run(self, context: calibra.StageContext) -> PosteriorResult:
         from calibra_posterior.inference import infer
 

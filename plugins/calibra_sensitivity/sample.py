@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import NonNegativeInt
 
-from calibra import Description, Findings, Space, Stage, StageContext, StageResult, StudyRecord, counted
+from calibra import Description, Findings, Rehearsal, Space, Stage, StageContext, StageResult, StudyRecord, counted
 
 
 class SampleResult(StageResult):
@@ -23,6 +23,9 @@ class Sample(Stage):
 
     def budget(self, space: Space) -> int:
         return self.runs
+
+    def own_seconds(self, rehearsal: Rehearsal) -> float:
+        return rehearsal.storing(self.runs)
 
     def run(self, context: StageContext) -> SampleResult:
         return SampleResult(runs=context.design(self.runs))

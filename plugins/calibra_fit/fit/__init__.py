@@ -11,6 +11,7 @@ from calibra import (
     Objective,
     OptimizerChoice,
     Pool,
+    Rehearsal,
     Space,
     Stage,
     StageContext,
@@ -69,6 +70,9 @@ class Fit(Stage):
     def _known(self, context: StageContext) -> Pool:
         pool = context.pool()
         return pool if self.reuse else pool.where(pool.own)
+
+    def own_seconds(self, rehearsal: Rehearsal) -> float:
+        return rehearsal.searching(self.budget(rehearsal.space), self.optimizer)
 
     def run(self, context: StageContext) -> FitResult:
         usual = self._usual_runs(context.space)

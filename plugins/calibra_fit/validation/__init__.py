@@ -9,6 +9,7 @@ from calibra import (
     Findings,
     InputError,
     Loss,
+    Rehearsal,
     Space,
     Stage,
     StageContext,
@@ -68,6 +69,10 @@ class Validation(Stage):
                     f"validation: without {part}, {seen.source} has {counted(kept, 'value')} left for {len(space)} "
                     'parameters. Lower validation.hold_out, or set by = "random".'
                 )
+
+    def own_seconds(self, rehearsal: Rehearsal) -> float:
+        # A refit costs about what a step of a search does, and so does a run that checks one.
+        return rehearsal.searching(self.splits + self.budget(rehearsal.space))
 
     def run(self, context: StageContext) -> ValidationResult:
         from calibra_fit.validation.refitting import cross_validate

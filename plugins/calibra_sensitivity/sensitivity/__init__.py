@@ -4,9 +4,10 @@ from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from calibra import Findings, Space, Stage, StageContext, StageResult, StudyRecord, refuse
+from calibra import Findings, Rehearsal, Space, Stage, StageContext, StageResult, StudyRecord, refuse
 from calibra_sensitivity.sensitivity.findings import findings
 from calibra_sensitivity.sensitivity.result import SensitivityResult
+from calibra_sensitivity.sensitivity.tuning import TUNING
 
 
 class Sensitivity(Stage):
@@ -30,6 +31,12 @@ class Sensitivity(Stage):
 
     def budget(self, space: Space) -> int:
         return self.runs or self.max_runs or max(30 * len(space), 300)
+
+    def own_seconds(self, rehearsal: Rehearsal) -> float:
+        runs = self.budget(rehearsal.space)
+        # The sizes of a growing design are a geometric series.
+        fits = 1 if self.runs else TUNING.growth / (TUNING.growth - 1)
+        return rehearsal.storing(runs) + fits * (rehearsal.emulating(runs) + TUNING.analysis_seconds)
 
     def run(self, context: StageContext) -> SensitivityResult:
         from calibra_sensitivity.sensitivity.growing import analyse_until_settled

@@ -41,6 +41,8 @@ class SensitivityTuning:
     sample_work: float = 2e7
     sample_sizes: tuple[int, int] = (1024, 8192)
     """The sample is as large as about a second's work allows, within these limits."""
+    analysis_seconds: float = 1.0
+    """That second, for an estimate of the stage's time."""
     draw_work: float = 2e5
     draw_sample_sizes: tuple[int, int] = (64, 256)
     """Draws share their points with the mean, so few suffice for the difference between them."""
