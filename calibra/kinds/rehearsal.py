@@ -63,7 +63,7 @@ class Rehearsal:
         x = self._points(min(max(runs, 2), most_runs))
         y, context = self._outputs(x)[:, :most_outputs], FitContext(noisy=self.noisy)
         self.emulator.fit(x[:4], y[:4], context)  # The first call loads libraries.
-        return _timed(lambda: self.emulator.fit(x, y, context)) * runs / len(x) * len(self.y) / y.shape[1]
+        return _timed(lambda: self.emulator.fit(x, y, context)) * runs * len(self.y) / y.size
 
     def searching(self, runs: int, optimizer: Optimizer | None = None) -> float:
         """To propose, store and score so many runs of a search. Only for a stage that `needs_data`."""
