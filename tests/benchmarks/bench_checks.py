@@ -6,10 +6,12 @@ from pathlib import Path
 
 import cloudpickle
 import faulty
+import faulty_later
 from rows import Row
 from sound import NOISES, sound_failures
 
 cloudpickle.register_pickle_by_value(faulty)
+cloudpickle.register_pickle_by_value(faulty_later)
 
 STUDIES = {20: 200, 500: 40, 50_000: 4}
 """For each kind of noise."""

@@ -13,10 +13,10 @@ from calibra_likelihoods import Gaussian, Poisson
 from calibra_posterior.discrepancy import DiscrepancyModel
 from calibra_posterior.hierarchical import HierarchicalModel
 from calibra_posterior.kernel import TransitionKernel, walk
-from calibra_posterior.mode_search import mirror_images
 from calibra_posterior.settings import Discrepancy
 from calibra_posterior.smc import NoDensityError, ParticleSampler
 from calibra_posterior.target import TargetDensity
+from calibra_search.restarts.mirrors import mirror_images
 
 quick = settings(max_examples=15, deadline=None, derandomize=True)
 

@@ -1,5 +1,6 @@
 """The checks of a best fit that are not about its residuals."""
 
+import math
 from collections.abc import Iterator
 
 from calibra import Check, StudyRecord, counted, listed, rounded
@@ -32,6 +33,9 @@ def checks(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
     yield from _search(fit)
     yield from _place(fit)
     yield from _determination(fit, study)
+    if conflicts := [f"{name} (by {sds:.1f} sds)" for name, sds in fit.against_priors.items()]:
+        found = f"The data contradict the prior of {listed(conflicts)}, and the fit is a compromise that suits neither."
+        yield Check("priors", False, f"{found} Check the prior's units and the model, or widen the prior.")
 
 
 def _search(fit: FitResult) -> Iterator[Check]:
@@ -94,8 +98,17 @@ def _determination(fit: FitResult, study: StudyRecord) -> Iterator[Check]:
             yield Check("standard errors", False, f"The fit has no standard errors, since {cause}. {remedy}.")
     elif fit.undetermined:
         yield Check("undetermined", False, " ".join([*_without_effect(fit), *map(_ridge, fit.ridges)]))
+    elif open_ended := [name for name in unstated if _spans_bounds(fit, study, name)]:
+        found = f"The data say next to nothing of {listed(open_ended)}: the 95% interval runs from bound to bound."
+        yield Check("undetermined", False, f"{found} Measure where it matters, state a prior, or {_FIX}.")
     elif fit.standard_errors:
         yield Check("undetermined", True, "No parameter is without effect, and none can make up for others.")
+
+
+def _spans_bounds(fit: FitResult, study: StudyRecord, name: str) -> bool:
+    low, high = study.space.parameters[name].bounds
+    ends = fit.intervals.get(name)
+    return ends is not None and math.isclose(ends[0], low) and math.isclose(ends[1], high)
 
 
 def _without_effect(fit: FitResult) -> Iterator[str]:

@@ -22,7 +22,7 @@ from calibra import (
 )
 from calibra_fit.fit.checks import LACKS, checks, figure, with_error
 from calibra_fit.fit.result import FitResult, Score
-from calibra_fit.residuals import residual_checks
+from calibra_fit.residuals import residual_caveats, residual_checks
 
 _TITLE = "Best fit"
 _SUMMARY = {
@@ -74,7 +74,7 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
         sentences=[*_sentences(fit, study.space), *_error_sentences(fit)],
         tables=tables,
         checks=[*checks(fit, study), *residual_checks(fit, study)],
-        caveats=[] if "posterior" in study.stages else _caveats(fit),
+        caveats=[*residual_caveats(fit, study), *([] if "posterior" in study.stages else _caveats(fit))],
         methods=_methods(fit, study),
         summary=summary,
         emulated=fit.emulated,

@@ -102,6 +102,8 @@ class FitResult(Examined, FitProfiles):
     undetermined: list[str] = []
     without_effect: dict[str, Effect] = {}
     ridges: list[Ridge] = []
+    against_priors: dict[str, float] = {}
+    """For each prior that the data contradict: how many sds lie between the two."""
     covariance: Annotated[Array | None, Along("parameter", "other_parameter")] = None
     """Of `parameters`, in the unit cube; 0 for one without a standard error."""
     aic: float | None = None

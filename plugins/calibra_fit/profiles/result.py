@@ -65,7 +65,11 @@ class FitProfiles(ProfileCurves):
 
     def profile_tables(self, errors: Mapping[str, float | None]) -> list[TextTable]:
         """One or none, with the digits that these standard errors call for."""
-        rows = [[name, each.words(error=errors.get(name))] for name, each in self.profile_intervals.items()]
+        rows = [
+            [name, each.words(error=errors.get(name))]
+            for name, each in self.profile_intervals.items()
+            if not each.low_limit == each.high_limit == "explored"  # That would only show where the runs lie.
+        ]
         caption = 'Profile likelihoods, which follow the model\'s curvature. At "or beyond", the runs reach no further'
         return [TextTable(["parameter", "95% profile interval"], rows, caption)] if rows else []
 

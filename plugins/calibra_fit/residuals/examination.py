@@ -75,6 +75,10 @@ class _Examination:
         return arrays
 
     def outcomes(self) -> Iterator[Outcome]:
+        if copied := misfit.copies(self._noisy):
+            remedy = "They count as independent measurements, so the intervals are too narrow. Delete the copies."
+            yield Outcome(name="copies", passed=False, text=f"{copied}. {remedy}")
+            return
         far = self._outlier_outcome()
         is_spoilt = bool(far and not far.passed and self._outliers and self._outliers.are_apart)
         if far and is_spoilt:

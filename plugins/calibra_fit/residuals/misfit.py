@@ -18,6 +18,10 @@ _WORSE_THAN_MEAN = 2.0
 _FLAT = 0.05
 """A model below this share of the data's size is at 0."""
 _FEWEST_VALUES = 4
+_FINE = 0.9
+"""The share of distinct values among readings that have many digits."""
+_COPIED = 0.25
+"""The share of copies at which intervals are over a tenth too narrow."""
 
 
 def scatter(scores: Scores, name: str = "") -> str:
@@ -86,6 +90,21 @@ def replicate_tests(scores: Scores) -> Iterator[Test]:
             name, ratio = scope.layout.output_name(scope.rows[shown.item]), number(shown.ratio**0.5, 2)
             found = f"The means of {name}'s replicates lie {ratio} times as far from the fit as their scatter explains"
             yield Test("replicates", shown.p, shown.ratio / TUNING.inflation, found, None, scope.weight)
+
+
+def copies(scores: Scores) -> str | None:
+    """A sentence without its full stop, if an output's replicates are the same numbers over again."""
+    layout = scores.layout
+    for name, rows in layout.outputs.items():
+        rows = rows[np.isin(rows, scores.rows) & (layout.seen.censored[rows] == 0)]
+        cell, value = layout.seen.index[rows], layout.seen.value[rows]
+        distinct = np.unique(np.column_stack([cell, value]), axis=0)
+        repeated = len(rows) - len(distinct)
+        # Counts and coarse readings do coincide, but not in every cell, and they take few values.
+        is_fine = len(np.unique(value)) > max(_FINE * len(distinct), _FEWEST_VALUES) and (value % 1).any()
+        if is_fine and len(distinct) == len(np.unique(cell)) and repeated >= max(_COPIED * len(rows), _FEWEST_VALUES):
+            return f"{repeated:,} of the {len(rows):,} values of {name} are exact copies of others at the same time"
+    return None
 
 
 def signal_tests(scores: Scores, correlations: Mapping[str, Correlation]) -> Iterator[Test]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from calibra import Fault, Likelihood
 
 _MODEL = "Check the model's form, the data's units and columns, and that the bounds hold the answer."
-_SEARCH = 'If the search may have stopped in a wrong basin, set optimizer = "multistart" under [fit].'
+_SEARCH = "If the search may have missed a narrow basin, narrow the bounds, or set defaults near the likely values."
 _DISCREPANCY = "If the model cannot be mended, discrepancy = true under [posterior] allows for its error."
 _NOISE: dict[Fault, str] = {
     "wide": "If the sd is too small, correct it, or remove it and it is estimated.",

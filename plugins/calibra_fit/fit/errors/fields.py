@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from calibra import Mask, NoiseModel, Pool
+from calibra import Array, Mask, NoiseModel, Objective, Pool
 from calibra_fit.fit.errors.covariance import covariance
 from calibra_fit.fit.errors.information import Information
 from calibra_fit.fit.errors.ridges import is_conclusive, ridges
@@ -45,7 +45,25 @@ def error_fields(information: Information, noise: NoiseModel, runs: Pool, lack: 
         "without_effect": effects,
         "ridges": ridges(information, found.matrix, runs),
         "covariance": matrix[np.ix_(free, free)],
+        "against_priors": _against_priors(information, np.diag(matrix)),
     }
+
+
+def _against_priors(information: Information, variance: Array) -> dict[str, float]:
+    """How many sds part a prior from what the data say, where the two conflict and the prior moves the fit.
+
+    A prior is one more measurement, and this is its studentised residual.
+    """
+    from scipy.special import ndtri
+
+    objective, precision = Objective(information.space, information.loss), np.diag(information.prior)
+    pull = np.abs(objective.quadratic(information.x, information.y, 0 * information.slopes.jacobian)[1])
+    tested = np.flatnonzero((precision > 0) & (variance > 0))
+    data_share = np.maximum(1 - precision * variance, TUNING.least_data_share)
+    apart = pull[tested] / np.sqrt(precision * data_share)[tested]
+    is_clear = apart > -ndtri(TUNING.conflict_level / 2 / max(len(tested), 1))
+    matters = (pull * np.sqrt(variance))[tested] > TUNING.least_pull
+    return {information.space.names[j]: float(apart[k]) for k, j in enumerate(tested) if is_clear[k] and matters[k]}
 
 
 def _nuisance_errors(information: Information) -> dict[str, float]:

@@ -35,6 +35,12 @@ class ErrorTuning:
     """A prior whose local curvature is within this factor of that has no kink or straight flank here."""
     round_tolerance: float = 0.05
     """How near a power or a factor must be to a half or a whole number, to be written as one."""
+    conflict_level: float = 0.005
+    """The most chance that the data of a sound study contradict one of its priors."""
+    least_pull: float = 0.5
+    """In standard errors. A prior that moves the fit less, as one with heavy tails does, has done no harm."""
+    least_data_share: float = 0.2
+    """Of the precision. Below it, the roughness of a prior's curvature would pass for a conflict."""
     level: float = 0.95
 
 
