@@ -234,11 +234,12 @@ def test_a_parameter_once_seen_to_be_read_is_never_disregarded(lab):
 
 
 def test_a_condition_that_has_worked_ends_no_job_by_failing_in_many_completions(lab):
-    lab.run(LOW, FRAGILE, stages="[sample]\nruns = 4")
+    study = {"stages": f"[sample]\nruns = 4\n{FIT}max_runs = 0", "measured": ["low", "fragile"]}
+    lab.run(LOW, FRAGILE, **study)
     rows = "".join(f"{3.5 + n / 100},1,1,0\n" for n in range(13))
-    (lab.folder / "runs.csv").write_text(f"a,b,y[low]@0,y[low]@1\n{rows}")
+    (lab.folder / "runs.csv").write_text(f"a,b,y[low]@1,y[low]@3\n{rows}")
     assert command("import", lab.study, lab.folder / "runs.csv").status == 0
-    assert lab.run(LOW, FRAGILE, stages="[sample]\nruns = 4")["fragile"] >= 13
+    assert lab.run(LOW, FRAGILE, **study)["fragile"] >= 13
     assert lab.summary["runs"] == {"ok": 3, "failed": 14}
 
 

@@ -22,6 +22,7 @@ CHANGES = [
     ("fit", "reuse", False, {"sample": {"runs": 10}}),
     ("validation", "splits", 3, {"fit": {}}),
     ("validation", "hold_out", 2, {"fit": {}}),
+    ("validation", "by", "time", {"fit": {}}),
     ("validation", "max_runs", 0, {"fit": {}}),
     ("posterior", "method", "hierarchical", {}),
     ("posterior", "max_runs", 20, {}),

@@ -129,7 +129,7 @@ def test_a_stage_in_a_file_beside_the_study_has_its_own_table(tmp_path):
 
 def test_outside_its_api_the_framework_names_no_plugin_but_as_a_default():
     names = {name for kind in KINDS.values() for name in registry().classes(kind)}
-    defaults = {"gaussian", "student-t", "python"}
+    defaults = {"auto", "gaussian", "student-t", "python"}
     named = re.compile("|".join(rf'"{re.escape(name)}"|\[{re.escape(name)}\]' for name in names - defaults))
     root = Path(calibra.__file__).parent
     sources = [path for path in root.rglob("*.py") if path.relative_to(root).parts[0] not in ("api", "testing")]

@@ -169,5 +169,6 @@ def fit_profiles(
     if np.isnan(stretch).any():
         # Standard errors leave out a ridge, which the profiles follow. That must not narrow them.
         stretch = np.where(np.isnan(stretch), np.fmin.reduce(np.append(stretch, 1)), np.minimum(stretch, 1))
-    surface = _FitSurface(context, x, y, jacobian, stretch)
-    return profile_fields([trace(surface, x[None], np.empty((0, len(x))))], "profile_intervals")
+    with np.errstate(all="ignore"):  # An emulator may predict outputs that overflow.
+        traced = trace(_FitSurface(context, x, y, jacobian, stretch), x[None], np.empty((0, len(x))))
+    return profile_fields([traced], "profile_intervals")

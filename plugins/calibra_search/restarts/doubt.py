@@ -92,12 +92,14 @@ def _scores_in_order(loss: Loss, y: Array, nuisance: Array) -> Array | None:
 
 
 def _unexplained(loss: Loss, y: Array, nuisance: Array) -> float:
-    """The mean share of an output's variance that the fit leaves."""
-    seen, fitted = loss.observations, loss.fitted(y, nuisance)
-    outputs = map(np.array, grouped(None if cell.time is None else cell.output for cell in seen.cell).values())
-    shares = [
-        np.mean((seen.value - fitted)[own] ** 2) / seen.value[own].var() for own in outputs if np.ptp(seen.value[own])
-    ]
+    """The mean share of an output's variance that the fit leaves, with replicates taken at their median."""
+    seen, shares = loss.observations, []
+    both = np.column_stack([seen.value, loss.fitted(y, nuisance)])
+    cells = grouped(seen.cell)
+    value, fitted = np.array([both[own[0]] if len(own) == 1 else np.median(both[own], 0) for own in cells.values()]).T
+    for own in grouped(None if cell.time is None else cell.output for cell in cells).values():
+        if np.ptp(value[own]):
+            shares.append(np.mean((value - fitted)[own] ** 2) / value[own].var())
     return float(np.mean(np.minimum(shares, 1))) if shares else 0.0
 
 
