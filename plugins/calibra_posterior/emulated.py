@@ -22,6 +22,8 @@ from calibra_posterior.start import KnownModes, failed_points, usable_runs
 @dataclass(frozen=True)
 class _RoundsTuning:
     most_rounds: int = 100
+    fewest_in_round: int = 8
+    """Fewer would not repay the sampling that each round costs."""
     growth: float = 0.25
     """A round adds this share of the design so far, so a long design needs few rounds and overshoots little."""
     fewest_for_noise: int = 30
@@ -132,7 +134,7 @@ class SequentialDesign:
 
     def _plan(self, design: ModeDesign, growth: float, modes: int, most: int, rng: np.random.Generator) -> Array:
         """One mode's next runs: `most` at most, and otherwise whole batches."""
-        fewest = 2 * (self._target.d + 2)  # Enough to renew every slope.
+        fewest = max(self._target.d + 2, _TUNING.fewest_in_round)  # Enough to renew every slope.
         replicates = self._replicates if self._replicates > 1 else design.replicates
         for_noise = min(design.missing_runs(), max(len(design.model.runs.y), _TUNING.fewest_for_noise))
         batches = math.ceil(max(fewest, growth, for_noise) / self._batch)

@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from calibra import (
-    Array,
     Conclusion,
     InputError,
     Loss,
@@ -26,7 +25,7 @@ from calibra_fit import FitResult
 class _ModeSearchTuning:
     # The first design, and the optimizer
     few_parameters: int = 5
-    """With more, an affordable design is too sparse to reveal anything, so it is halved."""
+    """With more, an affordable design is too sparse to reveal anything, so one run at the defaults takes its place."""
     design_runs: int = 24
     design_share: float = 1 / 5
     search_share: float = 3 / 5
@@ -76,7 +75,7 @@ class ModeSearch:
         self._context, self._budget, self._batch = context, budget, batch
         self._space = context.space
         self._objective = Objective(context.space, context.loss)
-        self._noise_is_slight = True
+        self.noise_is_slight = True
         self.optima = np.empty((0, len(self._space)))
         self.finished = True
         """Whether the budget let it try every candidate."""
@@ -93,7 +92,7 @@ class ModeSearch:
 
     def _search(self, name: str, optimizer: Optimizer, budget: int, loss: Loss | None = None) -> Conclusion:
         reserve = 0
-        if self._noise_is_slight:
+        if self.noise_is_slight:
             optimizer = _IgnoringNoise(optimizer=optimizer)
         else:
             reserve = max(budget - _TUNING.noisy_runs - _TUNING.noisy_runs_per_parameter * len(self._space), 0)
@@ -112,44 +111,46 @@ class ModeSearch:
 
     def explore(self, stated: Optimizer | None) -> None:
         """Fill `optima`. They stay empty if the budget ends before any run has a likelihood."""
-        fit = self._context.result("fit", FitResult)
-        design = _TUNING.design_runs // (1 if len(self._space) <= _TUNING.few_parameters else 2)
-        self._context.design(min(design, int(_TUNING.design_share * self._left)))
-        found = self._optimize(stated, after_fit=fit is not None and fit.stopped == "converged")
-        if not len(found):
+        context, fit = self._context, self._context.result("fit", FitResult)
+        if len(self._space) <= _TUNING.few_parameters:
+            context.design(min(_TUNING.design_runs, int(_TUNING.design_share * self._left)))
+        elif self._best_run() is None and self._left:
+            context.evaluate("defaults", self._space.encode(self._space.defaults)[None])
+        after_fit = fit is not None and fit.stopped == "converged"
+        conclusion = self._optimize(stated, 0 if after_fit else None)
+        if conclusion is None:
             return
+        pool, found = context.pool(), conclusion.optima
+        if found is None or not len(found):
+            found = pool.x[pool.run == self._best_run()]
         named = [fit.held | each.parameters for each in fit.optima] if fit else []
         earlier = np.reshape([[each[name] for name in self._space.names] for each in named], (-1, len(self._space)))
-        self.optima = np.vstack([found, self._space.encode(earlier), self._rivals()])
+        self.optima = np.vstack([found, self._space.encode(earlier)])
+        if stated is not None or (conclusion.stopped == "max_runs" and self.noise_is_slight):
+            rivals = self._search("rivals", rough_descent(0, rivals=True), self._left, context.loss)
+            # A search among noise always uses its budget.
+            self.finished = rivals.stopped != "max_runs" or (not self.noise_is_slight and self._left > 0)
+            self.optima = np.vstack([self.optima, *([] if rivals.optima is None else rivals.optima)])
 
-    def _optimize(self, stated: Optimizer | None, *, after_fit: bool) -> Array:
-        """(k, d) the optimizer's optima. It searches again if noise turns out to have misled it."""
+    def _optimize(self, stated: Optimizer | None, restarts: int | None) -> Conclusion | None:
+        """None if no run has a likelihood yet. It searches again if noise turns out to have misled it."""
         context = self._context
         first = self._best_run()
         if first is not None:
-            self._noise_is_slight = self._repeats_agree("first repeat", first, 1, _TUNING.slight_beside_misfit)
+            self.noise_is_slight = self._repeats_agree("first repeat", first, 1, _TUNING.slight_beside_misfit)
         most = _TUNING.search_runs + _TUNING.search_runs_per_parameter * len(self._space)
         budget = min(int(_TUNING.search_share * self._left), most)
-        found = self._search("search", stated or rough_descent(0 if after_fit else None), budget).optima
+        conclusion = self._search("search", stated or rough_descent(restarts, rivals=True), budget)
         if (best := self._best_run()) is None:
             if len(context.pool()) < _TUNING.fewest_to_give_up:
-                return self.optima
+                return None
             raise InputError(
                 f"[posterior]: the likelihood is zero at each of the {len(context.pool())} runs, so no chain can "
                 "start. Try `calibra simulate`, and check the bounds and the data."
             )
         if context.noisy or first is None:
             agree = self._repeats_agree("repeats", best, _TUNING.repeats if context.noisy else 1)
-            if self._noise_is_slight and not agree:
-                self._noise_is_slight = False
-                found = self._search("search again", stated or rough_descent(0), self._left // 2).optima
-        if found is None or not len(found):
-            pool = context.pool()
-            return np.asarray(pool.x[pool.run == self._best_run()])
-        return found
-
-    def _rivals(self) -> Array:
-        """(k, d) optima that fit about as well as the best, and that one."""
-        conclusion = self._search("rivals", rough_descent(0, rivals=True), self._left, self._context.loss)
-        self.finished = conclusion.stopped != "max_runs" or not self._noise_is_slight
-        return self.optima if conclusion.optima is None else conclusion.optima
+            if self.noise_is_slight and not agree:
+                self.noise_is_slight = False
+                return self._search("search again", stated or rough_descent(0, rivals=True), self._left // 2)
+        return conclusion

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from calibra import Array, Emulator, FitContext, Space
-from calibra.numerics import Frame, LocalEmulator, Mixture, NoiseCovariance, Replicates, Warp, nearest_rows, root_of
+from calibra import Array, Emulator, Space
+from calibra.numerics import Frame, Mixture, NoiseCovariance, Replicates, root_of
+from calibra_posterior.tangent import Neighbourhood
 from calibra_posterior.target import TargetDensity
 
 MOST_MODES = 12
@@ -23,11 +24,6 @@ class _ModeTuning:
     """In sds. The two halves of one uniform density have centres 3.5 sds apart."""
     widening: float = 2.0
     """A mode's covariance is about this many times the posterior's, so that its design covers the tails."""
-    neighbours: int = 3
-    noisy_neighbours: int = 12
-    """Runs for each term of a plane, from which the slopes at a mode are emulated."""
-    linear_range: float = 5.0
-    """In the data's sds. Larger changes are compressed, lest a wild run make a mode look too narrow to keep."""
     least_inside: float = 0.01
     """Of a proposal's draws. Each bound that its centre lies on halves the share that can be used."""
     sweeps: int = 3
@@ -178,15 +174,11 @@ def _inverse(matrix: Array) -> Array:
 def laplace(target: TargetDensity, emulator: Emulator, runs: Replicates, point: Array, *, noisy: bool) -> Mode:
     """The normal approximation about the run nearest a good point, with slopes from an emulator of its neighbours."""
     d = target.d
-    near = nearest_rows(point, runs.x, (_TUNING.noisy_neighbours if noisy else _TUNING.neighbours) * (d + 1))
-    noise = runs.among(near).noise.covariance() or runs.noise.covariance()
-    x, y = runs.x[near[0]], runs.mean[near[0]]
+    near = Neighbourhood.of(runs, point, noisy=noisy)
+    noise = runs.among(near.rows).noise.covariance() or runs.noise.covariance()
+    x, y = near.centre
     u, u_sds, height = _own_parameters(target, x, y, noise)
-
-    linear_range = _TUNING.linear_range / np.sqrt(target.precisions(y, u, noise) + 1e-300)
-    warp = Warp(np.maximum(linear_range, np.median(np.abs(runs.mean[near] - y), axis=0)), y)
-    fitting = FitContext(noisy=noisy, quick=True, trend="linear")
-    jacobian = LocalEmulator(emulator, runs.x[near], runs.mean[near], fitting, centre=x, warp=warp).jacobian(x[None])
+    jacobian = near.tangent(emulator, target.precisions(y, u, noise))[1][None]
 
     loss = target.marginalise(y[None], u[None], noise.at(x[None]) if noise else None)
     matrix = target.curvature(loss, jacobian)[0] + np.diag(_UNIFORM_PRECISION + _prior_curvature(target.space, x))

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from calibra import Array, FitContext, Loss, NoiseModel, Objective, StageContext
-from calibra.numerics import LocalEmulator, nearest_rows
-from calibra_fit import FitResult, examine
+from calibra import Array, Loss, NoiseModel, Objective, StageContext
+from calibra.numerics import Replicates, nearest_rows
+from calibra_fit import FitResult, examine, noise_in_words
 from calibra_posterior.mode_search import rough_descent
 from calibra_posterior.modes import MOST_MODES
 from calibra_posterior.settings import PosteriorSettings
+from calibra_posterior.tangent import Neighbourhood
 
 
 @dataclass(frozen=True)
 class _NoiseTuning:
-    neighbours: int = 3
-    noisy_neighbours: int = 12
-    """Runs for each term of a plane, from which the slopes are emulated."""
     far: float = 2.0
     """In the new noise model's sds. The design about a mode covers a smaller move by itself."""
     descent_runs: int = 8
@@ -29,14 +27,11 @@ class _NoiseTuning:
 _TUNING = _NoiseTuning()
 
 
-def _tangent(context: StageContext, x: Array) -> tuple[Array, Array]:
-    """y (m,) and dy/dx (m, d) at a run, or for a stochastic simulator those of its mean."""
-    runs, noisy = context.pool().usable, context.noisy
-    count = (_TUNING.noisy_neighbours if noisy else _TUNING.neighbours) * (len(x) + 1)
-    near = runs.where(nearest_rows(x, runs.x, count))
-    fitting = FitContext(noisy=noisy, quick=True, trend="linear")
-    model = LocalEmulator(context.emulator, near.x, near.y, fitting, centre=x, anchored=not noisy)
-    return model.mean(x[None])[0] if noisy else near.y[0], model.jacobian(x[None])[0]
+def _tangent(context: StageContext, x: Array, *, noisy: bool) -> tuple[Array, Array]:
+    pool, loss = context.pool().usable, context.loss
+    near = Neighbourhood.of(Replicates.of(pool.x, pool.y), x, noisy=noisy)
+    y = near.centre[1]
+    return near.tangent(context.emulator, loss.slope(y, loss.profile(y))[1])
 
 
 def _values(context: StageContext, loss: Loss, optima: Array) -> Array:
@@ -64,7 +59,7 @@ def _descend(context: StageContext, loss: Loss, optima: Array, j: int, budget: i
 
 
 def settle_noise(
-    context: StageContext, settings: PosteriorSettings, optima: Array, budget: int, batch: int
+    context: StageContext, settings: PosteriorSettings, optima: Array, budget: int, batch: int, *, noisy: bool
 ) -> tuple[Loss, Array, dict[str, Any]]:
     """The loss that the residuals support, the optima (k, d) under it, and what the residuals show."""
     values = _values(context, context.loss, optima)
@@ -72,7 +67,7 @@ def settle_noise(
         order = np.argsort(values, kind="stable")
         optima, values = optima[order], values[order]
     independent = bool(settings.discrepancy.additive)  # The discrepancy is then what is correlated.
-    y, jacobian = _tangent(context, optima[0])
+    y, jacobian = _tangent(context, optima[0], noisy=noisy)
     noise = context.loss.noise_model(y, jacobian, independent=independent)
     examined: dict[str, Any] = {}
     if context.result("fit", FitResult) is None and not independent and not settings.discrepancy.multiplicative:
@@ -85,7 +80,5 @@ def settle_noise(
             moved[j] = _descend(context, noise.loss, optima, int(j), budget, batch)
         optima = moved
         # The first choice rested on a long extrapolation.
-        noise = context.loss.noise_model(*_tangent(context, optima[0]), independent=independent)
-    stated = context.likelihood.describe()
-    text = noise.text or (stated.text if stated else type(context.likelihood).__name__)
-    return noise.loss, optima, examined | {"noise_model": text}
+        noise = context.loss.noise_model(*_tangent(context, optima[0], noisy=noisy), independent=independent)
+    return noise.loss, optima, examined | {"noise_model": noise_in_words(noise, context.likelihood)}

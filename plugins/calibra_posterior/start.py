@@ -56,12 +56,13 @@ def find_modes(context: StageContext, settings: PosteriorSettings, budget: int, 
     search.explore(settings.optimizer)
     if not len(search.optima):
         return KnownModes(TargetDensity(context.space, context.loss), [], searched=False)
-    loss, optima, examined = settle_noise(context, settings, search.optima, budget, batch)
+    noisy = not search.noise_is_slight
+    loss, optima, examined = settle_noise(context, settings, search.optima, budget, batch, noisy=noisy)
     runs = usable_runs(context)
     discrepancy = None
     if settings.discrepancy.additive or settings.discrepancy.multiplicative:
         best = runs.mean[nearest_rows(optima[0], runs.x, 1)[0]]
         discrepancy = DiscrepancyModel(settings.discrepancy, loss, best)
     target = TargetDensity(context.space, loss, discrepancy)
-    modes = [laplace(target, context.emulator, runs, x, noisy=context.noisy) for x in optima]
+    modes = [laplace(target, context.emulator, runs, x, noisy=noisy) for x in optima]
     return KnownModes(target, distinct(modes, _LAPLACE_ERROR, join=False), search.finished, examined)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict
 
-from calibra import Along, Array, Mask, StageResult
+from calibra import Along, Array, Likelihood, Mask, NoiseModel, StageResult
 
 
 class Outcome(BaseModel):
@@ -34,3 +34,9 @@ class Examined(StageResult):
     noise_below: Annotated[Array | None, Along("observation")] = None
     noise_above: Annotated[Array | None, Along("observation")] = None
     """How far from `level` the middle 68% of new measurements reach."""
+
+
+def noise_in_words(noise: NoiseModel, likelihood: Likelihood) -> str:
+    """What the residuals chose, or else what the likelihood calls itself."""
+    stated = likelihood.describe()
+    return noise.text or (stated.text if stated else type(likelihood).__name__)

@@ -9,8 +9,8 @@ from calibra_search.trust_region.runs import runnable
 
 _MOST_IMAGES = 6
 """Each costs a run."""
-_SAME_SHAPE = 0.01
-"""The share by which two runs' outputs may differ, beyond a factor."""
+_SAME_SHAPE = 6.0
+"""The chi-square by which two runs' outputs may differ, beyond a factor. The data could hardly tell them apart."""
 
 
 def _label_swaps(space: Space) -> list[list[int]]:
@@ -45,15 +45,18 @@ def _cosines(columns: Array, y: Array) -> Array:
     return np.asarray(y @ columns / (np.linalg.norm(y) * np.linalg.norm(columns, axis=0) + 1e-300))
 
 
-def rescaled(space: Space, image: Array, outputs: Array, best: Array, jacobian: Array) -> Array | None:
+def rescaled(space: Space, image: Array, outputs: Array, best: Array, jacobian: Array, weights: Array) -> Array | None:
     """The image (d,), with the factor undone by which its outputs (m,) differ from the `best`; None if there is none.
 
     Swapping two rates often only scales the outputs, as does some third parameter, by `jacobian` (m, d) at the best.
+    `weights` (m,) are the inverse variances of the data.
     """
-    if np.ptp(best - outputs) < _SAME_SHAPE * np.ptp(best):  # They are logarithms.
-        factor, cosines = np.exp(np.mean(best - outputs)), _cosines(jacobian, np.ones(len(best)))
-    elif len(best) > 2 and _cosines(outputs[:, None], best)[0] > 1 - _SAME_SHAPE**2:
-        factor, cosines = (best @ outputs) / (outputs @ outputs), _cosines(jacobian, best)
+    shift = weights @ (best - outputs) / weights.sum()
+    factor = weights @ (best * outputs) / (weights @ outputs**2)
+    if weights @ (best - outputs - shift) ** 2 < _SAME_SHAPE:  # They are logarithms.
+        factor, cosines = np.exp(shift), _cosines(jacobian, np.ones(len(best)))
+    elif len(best) > 2 and weights @ (best - factor * outputs) ** 2 < _SAME_SHAPE:
+        cosines = _cosines(jacobian, best)
     else:
         return None
     values, scaling = space.decode(image), np.abs(cosines).argmax()

@@ -6,7 +6,7 @@ import numpy as np
 
 from calibra import Array, State
 from calibra.numerics import SAME_POINT, gaps, new_rows
-from calibra_search.restarts.basins import Basins
+from calibra_search.restarts.basins import Basins, between
 from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.exploration import Exploration
 from calibra_search.restarts.leads import leads
@@ -51,6 +51,8 @@ class Starts:
         self._used: Array = state.get("used", np.empty((0, len(data.problem.space))))
         """The starts so far."""
         self._lead_runs: int = state.get("lead_runs", 0)
+        self._mirrored: Array | None = state.get("mirrored")
+        """The fit whose mirror images were taken last, and then those."""
         self.has_ended_turn = False
         """Whether the latest call of `next` ended a source's turn, with a start or without."""
 
@@ -60,6 +62,7 @@ class Starts:
             "exploration": asdict(self._exploration),
             "used": self._used,
             "lead_runs": self._lead_runs,
+            "mirrored": self._mirrored,
         }
 
     def _suitable(self, doubt: Doubt, has_rivals: bool) -> list[str]:
@@ -131,29 +134,54 @@ class Starts:
         found = self._leads(ideal_outputs(self._data.problem.objective.loss, self._best_outputs()))
         return Descent.at(self._data.runs, found[0], source="emulator") if len(found) else None
 
+    def _images(self) -> Array:
+        """(k, d) the best fit's mirror images that no descent has tried, and that lie outside its own valley."""
+        leader = self._basins.leader
+        # A fit that only creeps along its valley keeps its images, which would else be run again and again.
+        if self._mirrored is None or np.linalg.norm(leader.centre - self._mirrored[0]) > TUNING.new_images:
+            images = mirror_images(self._data.problem.space, leader.centre)
+            if len(images) and len(self._data.runs.x) > 1:
+                matrix = Surrogate(self._data, leader.centre).quadratic(leader.centre)[2]
+                offsets = images - leader.centre
+                images = images[~(((offsets @ matrix) * offsets).sum(1) / 2 < TUNING.rival_margin)]
+            self._mirrored = np.vstack([leader.centre, images])
+        images = self._mirrored[1:]
+        return np.asarray(images[gaps(images, self._known) > TUNING.least_hop])
+
     def rival(self, *, thorough: bool) -> Descent | None:
         """Towards another fit as good as the best: from its mirror images, and if `thorough` from leads."""
-        runs, requests, leader = self._data.runs, self._requests, self._basins.leader
-        images = mirror_images(self._data.problem.space, leader.centre)
-        images = images[gaps(images, self._known) > TUNING.least_hop]
-        tried = [x for x in images if runs.gap(x) < TUNING.same_optimum]
-        untried = np.array([x for x in images if runs.gap(x) >= TUNING.same_optimum]).reshape(-1, images.shape[1])
+        runs, requests, images = self._data.runs, self._requests, self._images()
+        untried = images[gaps(images, np.vstack([runs.x, runs.failed])) >= TUNING.same_optimum]
         requests.add(untried[new_rows(untried, requests.busy)][: requests.free])
-        if len(requests.busy):
-            return None
-        for image in tried:
-            row = runs.nearest(image, 1)
-            is_as_good = runs.value[row[0]] < leader.level + TUNING.rival_margin
-            is_there = np.linalg.norm(runs.x[row[0]] - image) < TUNING.same_optimum
-            if is_there and is_as_good:
-                return self._begun(Descent.at(runs, runs.x[row[0]], source="mirror"))
-            if is_there:
-                slopes = Surrogate(self._data, leader.centre).jacobian(leader.centre)
-                x = rescaled(self._data.problem.space, image, runs.y(row)[0], self._best_outputs(), slopes)
+        for image in images[gaps(images, runs.x) < TUNING.same_optimum]:
+            if len(requests.busy):
+                return None
+            if (descent := self._from_image(image)) is not None:
+                return self._begun(descent)
+        return self._rival_lead() if thorough and not len(requests.busy) else None
+
+    def _from_image(self, image: Array) -> Descent | None:
+        """A descent from a mirror image that has been run, if that fits as well as the best, beyond a ridge."""
+        runs, requests, leader = self._data.runs, self._requests, self._basins.leader
+        row = runs.nearest(image, 1)
+        descent = Descent.at(runs, runs.x[row[0]], source="mirror")
+        if descent.level < leader.level + TUNING.rival_margin:
+            # One run on the way shows a ridge, where a descent would take d + 1.
+            way = between(self._data, descent, leader)
+            if not runs.has(way):
+                requests.add(way[None])
+                return None
+            if runs.value_at(way) > max(descent.level, leader.level) + TUNING.as_good:
+                return descent
+        else:
+            slopes = Surrogate(self._data, leader.centre).jacobian(leader.centre)
+            best = self._best_outputs()
+            x = rescaled(self._data.problem.space, image, runs.y(row)[0], best, slopes, self._data.slope(best)[1])
+            if x is not None:
                 self._used = np.vstack([self._used, image])
-                if x is not None:
-                    return self._begun(Descent.at(runs, x, source="mirror"))
-        return self._rival_lead() if thorough else None
+                return Descent.at(runs, x, source="mirror")
+        self._used = np.vstack([self._used, image])
+        return None
 
     def _rival_lead(self) -> Descent | None:
         """Run the emulator's leads, and descend from one that stands once it has learnt from such a run."""

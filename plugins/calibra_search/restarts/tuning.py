@@ -128,6 +128,8 @@ class RestartTuning:
     """One may be bad luck; after two the emulator has nothing to tell."""
     rival_margin: float = 3.0
     """A mirror image that is within this of the best deserves a descent."""
+    new_images: float = 0.3
+    """A best fit that has moved this far has other mirror images."""
     ideal_steps: int = 8
     most_views: int = 8
     """Of the runs under an easier misfit. Each holds a copy of the outputs."""
