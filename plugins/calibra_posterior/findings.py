@@ -112,7 +112,7 @@ def _sentences(posterior: PosteriorResult) -> Iterator[str]:
         fresh = posterior.check.runs
         yield f"Verified: the {posterior.method} posterior agrees with {fresh} fresh runs. It took {runs}."
     if posterior.noise_model:
-        yield f"It rests on {posterior.noise_model}."
+        yield f"It rests on this noise model: {posterior.noise_model}."
     if posterior.unconstrained:
         yield f"The data say little about {', '.join(posterior.unconstrained)}."
     else:

@@ -81,14 +81,20 @@ def _optimum(context: StageContext, values: Array, y: Array) -> Optimum:
     )
 
 
-def _other_optima(context: StageContext, best: Best, optima: Array | None, pool: Pool) -> list[Optimum]:
-    """The real run nearest to each of the search's optima, but for the best one's."""
-    if optima is None or len(optima) < 2:
-        return []
-    others = np.delete(optima, nearest_rows(best.x, optima, 1), axis=0)
-    nearest = dict.fromkeys(int(nearest_rows(optimum, pool.x, 1)[0]) for optimum in others)
-    found = [_optimum(context, pool.values[row], pool.y[row]) for row in nearest if pool.run[row] not in best.runs]
-    return sorted(found, key=lambda optimum: optimum.neg_log_likelihood)
+def _optima_fields(context: StageContext, best: Best, conclusion: Conclusion, pool: Pool) -> dict[str, Any]:
+    """The best fit, the real run nearest to each of the search's other optima, and the descents that reached them."""
+    places = best.x[None] if conclusion.optima is None or not len(conclusion.optima) else conclusion.optima
+    home = nearest_rows(best.x, places, 1)[0]
+    rows = np.array([nearest_rows(x, pool.x, 1)[0] for x in places])
+    rows[(np.arange(len(rows)) == home) | np.isin(pool.run[rows], best.runs)] = -1
+    others = {row: _optimum(context, pool.values[row], pool.y[row]) for row in rows[rows >= 0].tolist()}
+    order = [-1, *sorted(others, key=lambda row: others[row].neg_log_likelihood)]
+    optima = [_optimum(context, best.values, best.y), *(others[row] for row in order[1:])]
+    if conclusion.ends is None or conclusion.basins is None:
+        return {"optima": optima}
+    ranks = np.array([order.index(rows[basin]) if basin >= 0 else -1 for basin in conclusion.basins], dtype=np.intp)
+    counted = [each.model_copy(update={"descents": int((ranks == rank).sum())}) for rank, each in enumerate(optima)]
+    return {"optima": counted, "descent_objective": conclusion.ends, "descent_optimum": ranks}
 
 
 def best_fields(context: StageContext, best: Best, conclusion: Conclusion, pool: Pool) -> dict[str, Any]:
@@ -102,12 +108,12 @@ def best_fields(context: StageContext, best: Best, conclusion: Conclusion, pool:
     count, fitted = len(space) + len(nuisance), loss.fitted(best.y, nuisance)
     return {
         **conclusion.traces,
-        **optimum.model_dump(),
+        **optimum.model_dump(exclude={"descents"}),
+        **_optima_fields(context, best, conclusion, pool.usable),
         "best_run": best.runs[0] if best.runs else None,
         "best_runs": best.runs,
         "disagreement": best.disagreement,
         "on_bounds": {space.names[j]: side for side, reached in sides.items() for j in np.flatnonzero(reached)},
-        "optima": [optimum, *_other_optima(context, best, conclusion.optima, pool.usable)],
         "unstored_evaluations": conclusion.evaluations,
         "y": best.y,
         "fitted": fitted,

@@ -1,4 +1,4 @@
-"""The best fit: over the data, its residuals, its place among the bounds, and how the search came to it."""
+"""The best fit: over the data, its residuals, and its place among the bounds."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,6 @@ from calibra import (
     Array,
     Chart,
     ChartTable,
-    Curve,
     Guides,
     Indices,
     Mark,
@@ -28,7 +27,6 @@ from calibra import (
     observed_columns,
     outlier_marks,
     output_charts,
-    thinned,
 )
 from calibra_fit.fit.result import FitResult, Optimum
 from calibra_fit.residuals import residual_charts
@@ -39,13 +37,9 @@ _MOST_OPTIMA = 5
 _MOST_CURVE_POINTS = 1000
 _SAME_SERIES = 1e-4
 """How closely a returned series must agree with the fitted values to be drawn between them."""
-_SMALLEST_GAP = 0.001
-"""In log-likelihood. Less means nothing, and a log axis needs a floor."""
 _LOG_RANGE = 1000
 """Fitted values that differ by a larger factor get a log axis."""
 _FEWEST_FOR_RMS = 3
-_SHORTEST_COUNT = 5
-"""An axis that counts reaches at least this far, so that its ticks are whole."""
 _SYMBOLS: tuple[Symbol, ...] = ("dot", "square", "diamond", "plus", "star")
 
 
@@ -69,11 +63,6 @@ def charts(fit: FitResult, study: StudyRecord) -> Iterator[Chart]:
     yield _residuals(table, unit, is_outlier, log=study.log_scale)
     yield from residual_charts(fit, study)
     yield _parameters(fit.optima[:_MOST_OPTIMA], study.space)
-    if fit.run is not None and fit.own is not None and fit.objective is not None and len(fit.run) > 1:
-        yield _convergence(fit.run, fit.own, fit.objective, stochastic=fit.stochastic)
-    predicted_sd = (fit.model_extra or {}).get("predicted_sd")
-    if predicted_sd is not None and (predicted_sd > 0).any():
-        yield _predicted_sd(predicted_sd)
 
 
 def _noise_columns(fit: FitResult, seen: Observations, model: Array, *, log: bool) -> ChartTable:
@@ -196,43 +185,3 @@ def _parameters(optima: list[Optimum], whole: Space) -> Chart:
     if len(names) < len(fitted):
         caption += f" Shown are the first {len(names)} parameters."
     return Chart("parameters", caption, table, [bounds_panel(space, [others, best])])
-
-
-def count_axis(label: str, count: int) -> NumberAxis:
-    """For things that are numbered from 1."""
-    return NumberAxis(label, span=(1, max(count, _SHORTEST_COUNT)))
-
-
-def _convergence(run: Indices, own: Mask, objective: Array, *, stochastic: bool) -> Chart:
-    objective = np.where(np.isfinite(objective), objective, np.nan)
-    best_so_far = np.fmin.accumulate(objective)
-    table = {"run": run, "made_by_fit": own, "objective": objective, "best_so_far": best_so_far}
-    gap, best_gap = np.maximum(np.array([objective, best_so_far]) - best_so_far[-1], _SMALLEST_GAP)
-    count = np.arange(1, len(run) + 1)
-    is_shown, failed = np.isin(count - 1, thinned(len(run))), np.isnan(gap)
-    earlier, made = (is_shown & ~failed & whose for whose in (~own, own))
-    top = np.fmax.reduce(gap, initial=1)
-    if failed.any():
-        top *= (top / _SMALLEST_GAP) ** 0.06  # Failures get a line of their own, just above the worst run.
-    steps = np.append(True, best_gap[1:] != best_gap[:-1]) | (count == len(run))
-    marks: list[Mark] = [
-        Points(count[earlier], gap[earlier], role="muted", label="earlier runs"),
-        Points(count[made], gap[made], role="runs", label="the fit's runs"),
-        Points(count[is_shown & failed], top, role="alert", symbol="cross", label="failed"),
-        Curve(count[steps], best_gap[steps], role="data", steps=True, label="best so far"),
-    ]
-    y = NumberAxis("objective above the least", log=True, span=(_SMALLEST_GAP, top))
-    caption = (
-        "Convergence: how far each run's objective, the negative log of likelihood × stated priors, lies above the "
-        f"least. Gaps below {_SMALLEST_GAP:g} are drawn there."
-    )
-    if stochastic:
-        caption += " The simulator is stochastic, so the least is a lucky draw."
-    return Chart("convergence", caption, table, [Panel(marks, count_axis("runs", len(run)), y)])
-
-
-def _predicted_sd(sd: Array) -> Chart:
-    proposal = np.arange(1, len(sd) + 1)
-    panel = Panel([Points(proposal, sd)], count_axis("proposal", len(sd)), NumberAxis("predicted sd", log=True))
-    caption = "The emulator's sd at each point that the search proposed: high as it explores, and low as it settles."
-    return Chart("predicted-sd", caption, {"proposal": proposal, "predicted_sd": sd}, [panel], shape="flat")

@@ -51,6 +51,7 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
     # Not at the top, since every command loads this module.
     from calibra_fit.fit.charts import charts
     from calibra_fit.fit.error_charts import error_charts
+    from calibra_fit.fit.search_charts import search_charts
     from calibra_fit.profiles.charts import profile_charts
 
     summary = _summary(fit)
@@ -78,7 +79,12 @@ def findings(fit: FitResult, study: StudyRecord) -> Findings:
         methods=_methods(fit, study),
         summary=summary,
         emulated=fit.emulated,
-        charts=chain(charts(fit, study), error_charts(fit, study.space), profile_charts(fit, study, "fit-profiles")),
+        charts=chain(
+            charts(fit, study),
+            error_charts(fit, study.space),
+            profile_charts(fit, study, "fit-profiles"),
+            search_charts(fit),
+        ),
     )
 
 
@@ -110,6 +116,8 @@ def _sentences(fit: FitResult, space: Space) -> Iterator[str]:
     yield f"The negative log-likelihood is {fit.neg_log_likelihood:.3f}, from {basis}.{criteria}"
     ending = _ENDINGS.get(fit.stopped or "", "The search ended")
     yield f"{ending}. The fit made {counted(fit.runs, 'run')}, of at most {fit.max_runs:,}."
+    if fit.descent_optimum is not None and len(fit.descent_optimum) > 1:
+        yield f"Of its {len(fit.descent_optimum):,} descents, {fit.optima[0].descents:,} reached the best fit."
     if fit.overtaken_by:
         stage, run = fit.overtaken_by
         yield f"Run {run}, of the stage {stage}, beat an earlier fit, so the fit went on from there."
@@ -187,6 +195,8 @@ def _end(end: float, value: float, error: float | None) -> str:
 def _optima(fit: FitResult, space: Space) -> TextTable:
     optima, shown = fit.optima, fit.optima[:_MOST_OPTIMA]
     rows = [["neg. log-likelihood", *(f"{each.neg_log_likelihood:.3f}" for each in shown)]]
+    if optima[0].descents is not None:
+        rows.append(["descents that reached it", *(f"{each.descents:,}" for each in shown)])
     for name in fit.parameters:
         rows.append([name, *(_figure(fit, space, name, each.parameters[name]) for each in shown)])
     caption = f"{len(optima)} distinct optima" + (f", the best {len(shown)}" if len(optima) > len(shown) else "")

@@ -56,6 +56,8 @@ class Optimum(_Part):
     nuisance: dict[str, float]
     """The likelihood's own parameters."""
     neg_log_likelihood: float
+    descents: int | None = None
+    """How many reached it, if the search makes descents."""
 
 
 class FitResult(Examined, FitProfiles):
@@ -122,6 +124,10 @@ class FitResult(Examined, FitProfiles):
     """NaN for a failed run."""
     own: Annotated[Mask | None, Along("run")] = None
     """Whether the fit made it."""
+    descent_objective: Annotated[Array | None, Along("descent")] = None
+    """Where each of the search's descents ended."""
+    descent_optimum: Annotated[Indices | None, Along("descent")] = None
+    """The place among `optima` of the one that it reached; -1 if it was given up short of any."""
 
     @property
     def correlations(self) -> tuple[list[str], Array]:
