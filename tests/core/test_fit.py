@@ -108,7 +108,7 @@ def test_a_stochastic_fit_is_of_the_mean_and_not_the_luckiest_draw(tmp_path, opt
     result = run(tmp_path, f'[fit]\noptimizer = "{optimizer}"', model=model)
     fit = result.summary()["fit"]
     assert fit["stochastic"]
-    assert fit["runs"] <= 100
+    assert fit["runs"] <= 150
     assert fit["parameters"] == pytest.approx(LINE_FIT, abs=0.12)
     assert (points(result, "a", "b") == list(fit["parameters"].values())).all(1).sum() >= 2
     assert len(set(result.runs["seed"].values)) == fit["runs"]

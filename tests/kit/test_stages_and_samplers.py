@@ -93,7 +93,7 @@ def test_the_contract_catches_a_stage_that_cannot_resume():
             return Nudged(values=context.space.name(pool.values[0]))
 
     with pytest.raises(AssertionError, match="same runs"):
-        check_stage(Forgetful(), fit={"max_runs": 4})
+        check_stage(Forgetful())
 
 
 def test_the_contract_catches_a_sampler_of_another_density(tmp_path):

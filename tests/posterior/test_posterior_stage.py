@@ -128,7 +128,7 @@ def test_too_small_a_budget_gives_no_answer(tmp_path, stage):
 
 def test_a_simulator_too_rough_to_emulate_is_not_verified(run):
     rough = Toy(lambda v: [v[0] + 0.2 * np.sin(3e4 * v[0])], {"a": box(0, 2)}, [1], 0.1)
-    posterior = run(rough.study(max_runs=120)).summary()["posterior"]
+    posterior = run(rough.study(max_runs=200)).summary()["posterior"]
     assert not posterior["verified"] and "fresh runs" in posterior["reason"]
 
 

@@ -42,7 +42,7 @@ class Fit(Stage):
     """The search."""
     max_runs: NonNegativeInt | None = None
     """The budget, failed runs included. Without it: 250 for each parameter if the search ends by itself, as
-    `trust-region` does on a deterministic simulator; otherwise 40 for each parameter, and at least 100."""
+    `trust-region` does; otherwise 40 for each parameter, and at least 100."""
     batch: PositiveInt | None = None
     """Runs proposed at once. Without it: what suits the workers and the budget at the first start."""
     asynchronous: bool = False
@@ -58,14 +58,6 @@ class Fit(Stage):
     def _usual_runs(self, space: Space) -> int:
         """What a search may take that would use all it is given."""
         return max(TUNING.usual_runs * len(space), TUNING.fewest_runs) if self.max_runs is None else self.max_runs
-
-    def _left(self, context: StageContext) -> int:
-        """For the search. More runs always improve a stochastic simulator's mean, so that search uses all it gets."""
-        left = context.left - runs_to_keep(context)
-        if not context.noisy:
-            return left
-        withheld = context.budget - self._usual_runs(context.space)
-        return max(left - withheld, min(left, TUNING.most_replicates))
 
     def _known(self, context: StageContext) -> Pool:
         pool = context.pool()
@@ -83,7 +75,7 @@ class Fit(Stage):
         overtaken_by = overtaking_run(context, context.pool(held=False).usable) if self.reuse else None
         # Each further attempt frees a parameter, spends the runs kept back, or follows the discovery of noise.
         for attempt in range(len(context.held) + 3):
-            left, known = self._left(context), self._known(context)
+            left, known = context.left - runs_to_keep(context), self._known(context)
             # One repeat shows whether the simulator is deterministic, so a later fit needs no other.
             repeats = 1 if left > 1 and not context.noise.dof else 0
             # Runs are kept back at first, in case a held parameter has to be freed.

@@ -23,7 +23,7 @@ LACKS: dict[Lack, tuple[str, str]] = {
     "runs": ("too few runs lie near it", "Raise max_runs and run again: the runs so far are kept"),
     "failures": ("runs next to it failed", "Find out why, set bounds that keep clear of them"),
     "roughness": ("the outputs near it are too rough", "Print more digits, tighten the solver's tolerance"),
-    "noise": ("the simulator's noise hides the effect of some parameters", "Raise max_runs"),
+    "noise": ("the simulator's noise hides the effect of some parameters", "Have the simulator average more repeats"),
     "values": ("no values are left over to estimate the noise from", "Add an sd column, or set sd under [likelihood]"),
 }
 """Each cause of missing standard errors, and its remedy."""

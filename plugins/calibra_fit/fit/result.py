@@ -141,4 +141,4 @@ class FitResult(Examined, FitProfiles):
 
     @property
     def final(self) -> bool:
-        return self.stopped == "converged" and self.lack not in ("runs", "noise")
+        return self.stopped == "converged" and self.lack != "runs"

@@ -1,6 +1,6 @@
 """After the search: measure the slopes at its best fit, and follow them if it stopped short."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -86,24 +86,25 @@ class _Settling:
             )
         return Information(context.whole_space, self._held, context.loss, x, self._best.y, slopes)
 
-    def _emulated(self) -> tuple[Slopes, Scales]:
+    def _emulated(self, steps: Sequence[int] = ()) -> tuple[Slopes, Scales]:
         context, y = self._context, self._best.y
         with self._stepping() as x:
             runs = context.pool().usable
             scales = Scales.of(context.space, context.loss, x, y, runs)
-            return emulated_slopes(context, x, y, runs, scales), scales
+            return emulated_slopes(context, x, y, runs, scales, steps), scales
 
     def stochastic(self) -> Settled:
         context = self._context
         slopes, scales = self._emulated()
-        if context.left >= 2 * slopes.error.shape[0]:
+        lack: Lack = "noise" if context.left >= 2 * slopes.error.shape[0] else "runs"
+        if lack == "noise":
             with self._stepping() as x:
                 steps = noisy_steps(slopes, scales)
-                context.evaluate("slopes", context.space.snap(np.vstack([x + steps, x - steps])))
-            slopes, _ = self._emulated()
+                made = context.evaluate("slopes", context.space.snap(np.vstack([x + steps, x - steps])))
+            slopes, _ = self._emulated(made.run.tolist())
         information = self._information(slopes)
         blocked = information.known and Newton(information, self._objective).is_blocked(self._best, context.pool())
-        return Settled(self._best, information, "noise", blocked)
+        return Settled(self._best, information, lack, blocked)
 
     def deterministic(self, *, use_up: bool) -> Settled:
         context = self._context

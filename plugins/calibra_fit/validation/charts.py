@@ -6,8 +6,8 @@ import numpy as np
 
 from calibra import Chart, Guides, Mark, NumberAxis, Panel, Points, Space, Strokes, StudyRecord, bounds_panel, thinned
 from calibra_fit.fit.charts import MOST_PARAMETERS
-from calibra_fit.fit.search_charts import count_axis
 from calibra_fit.fit.result import FitResult
+from calibra_fit.fit.search_charts import count_axis
 from calibra_fit.validation.result import ValidationResult
 
 _MOST_LINKED = 100

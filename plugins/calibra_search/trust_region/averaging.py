@@ -60,7 +60,8 @@ class Averaging:
         plausible = np.array([newton_point(x, slope, bend, region, space.integer) for _, slope, bend in drawn])
         expected_loss = surrogate.value(plausible).mean() - value
         is_surrounded = self.asked > 2 * (d + 1)
-        if is_surrounded and expected_loss < tolerance:
+        # The data are one outcome of the simulator, so its noise widens the standard errors as well.
+        if is_surrounded and expected_loss < tolerance * (1 + surrogate.relative_variance):
             return np.empty((0, d))
 
         self.centre = x

@@ -81,7 +81,10 @@ class Surrogate:
         self.hyperparameters = self._model.hyperparameters
         self.noise = 0.0
         """The sd by which the value of a run scatters."""
+        self.relative_variance = 0.0
+        """The mean of the outputs' own variance, over that of their measurements."""
         if noisy:
+            self.relative_variance = float(np.mean(weights * self._model.noise**2))
             second_order = np.linalg.norm(weights * self._model.noise**2)
             self.noise = float(np.hypot(self._model.combined_noise, second_order))
 

@@ -1,5 +1,7 @@
 """Slopes from an emulator: for a stochastic simulator, or where no runs are left for finite differences."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from calibra import Array, FitContext, Pool, StageContext
@@ -10,12 +12,15 @@ from calibra_fit.fit.slopes.tuning import TUNING
 from calibra_fit.fit.tuning import TUNING as FIT
 
 
-def emulated_slopes(context: StageContext, x: Array, y: Array, runs: Pool, scales: Scales) -> Slopes:
-    """At x, from the usable runs nearest to it."""
+def emulated_slopes(
+    context: StageContext, x: Array, y: Array, runs: Pool, scales: Scales, steps: Sequence[int] = ()
+) -> Slopes:
+    """At x, from the usable runs nearest to it, and from these long `steps`, which a crowd of runs must not displace."""
     noisy, d = context.noisy, len(x)
     lengths = scales.longest if noisy else scales.first_lengths(x, y, runs)
     count = (FIT.neighbours if noisy else TUNING.emulated_neighbours) * (d + 1)
-    near = runs.where(nearest_rows(x / lengths, runs.x / lengths, count))
+    rows = nearest_rows(x / lengths, runs.x / lengths, count)
+    near = runs.where(np.append(rows, np.setdiff1d(np.flatnonzero(np.isin(runs.run, steps)), rows)))
     if len(near) < d + 3:
         return Slopes(scales.guess(x, y, runs), least_squares(np.empty((0, d)), lengths, scales.size)[1], lengths)
     # Rounding and jitter are noise to an emulator, whose slopes would otherwise follow them.
@@ -51,5 +56,5 @@ def noisy_steps(slopes: Slopes, scales: Scales) -> Array:
     weighted = scales.root_weights[:, None] * slopes.jacobian * lengths
     curvature, axes = np.linalg.eigh(weighted.T @ weighted)
     wanted = TUNING.noisy_response * max(slopes.roughness, 1)
-    reach = wanted / np.maximum(np.sqrt(np.abs(curvature)), wanted / TUNING.longest_step)
+    reach = wanted / np.maximum(np.sqrt(np.abs(curvature)), wanted / TUNING.longest_noisy_step)
     return np.asarray(reach[:, None] * axes.T * lengths)

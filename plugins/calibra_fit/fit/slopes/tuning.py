@@ -42,6 +42,8 @@ class SlopeTuning:
 
     emulated_neighbours: int = 10
     """Runs for each term of a plane, for a deterministic simulator's emulator."""
+    longest_noisy_step: float = 1.0
+    """As a share of a length. Steps to both sides cancel most of the bending, which loud noise would hide anyway."""
     noisy_response: float = 8.0
     """Of a stochastic simulator's steps, in units of its noise: the curvature is then right to about 2%."""
 
