@@ -15,7 +15,7 @@ from calibra_fit.fit.tuning import TUNING as FIT
 def emulated_slopes(
     context: StageContext, x: Array, y: Array, runs: Pool, scales: Scales, steps: Sequence[int] = ()
 ) -> Slopes:
-    """At x, from the usable runs nearest to it, and from these long `steps`, which a crowd of runs must not displace."""
+    """At x, from the usable runs nearest to it, and from these long `steps`, however many runs are nearer."""
     noisy, d = context.noisy, len(x)
     lengths = scales.longest if noisy else scales.first_lengths(x, y, runs)
     count = (FIT.neighbours if noisy else TUNING.emulated_neighbours) * (d + 1)
