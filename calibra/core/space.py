@@ -11,6 +11,9 @@ from calibra.core.priors import Prior, support
 from calibra.core.settings import Settings, refuse
 from calibra.core.values import Array
 
+_STEP = 1e-4
+"""In the unit cube, for a prior's derivatives."""
+
 
 class Parameter(Settings):
     """A parameter that is free to vary."""
@@ -139,3 +142,10 @@ class Space:
             for j, prior in self._priors:
                 terms[..., j] = prior.log_density(values[..., j]) + self.log[j] * x[..., j] * self._width[j]
         return terms
+
+    def prior_slopes(self, x: Array, *, sampling: bool = False) -> tuple[Array, Array]:
+        """(..., d) twice: the slope and the curvature, never negative, of minus `log_priors`, or of `log_densities`."""
+        terms, middle = self.log_densities if sampling else self.log_priors, np.clip(x, 2 * _STEP, 1 - 2 * _STEP)
+        below, at, above = -terms(np.array([middle - _STEP, middle, middle + _STEP]))
+        smooth = ~self.integer
+        return smooth * (above - below) / (2 * _STEP), smooth * np.maximum(above - 2 * at + below, 0) / _STEP**2

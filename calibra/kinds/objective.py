@@ -8,8 +8,6 @@ from calibra.core.space import Space
 from calibra.core.values import Array
 from calibra.kinds.likelihood import Loss
 
-_STEP = 1e-4
-
 
 @dataclass(frozen=True)
 class Objective:
@@ -52,9 +50,6 @@ class Objective:
         gradient = self.loss.slope(y, nuisance)[0] @ jacobian
         matrix = self.loss.profiled_curvature(y, nuisance, jacobian)
         if self.space.has_priors_in_fit:
-            middle = np.clip(x, 2 * _STEP, 1 - 2 * _STEP)
-            below, at, above = -self.space.log_priors(middle + _STEP * np.array([[-1.0], [0.0], [1.0]]))
-            smooth = ~self.space.integer
-            gradient = gradient + smooth * (above - below) / (2 * _STEP)
-            matrix = matrix + np.diag(smooth * np.maximum(above - 2 * at + below, 0) / _STEP**2)
+            slope, curvature = self.space.prior_slopes(x)
+            gradient, matrix = gradient + slope, matrix + np.diag(curvature)
         return float(self._value(x, y, nuisance)), gradient, matrix

@@ -32,6 +32,7 @@ from .noise import (
 )
 from .points import (
     SAME_POINT as SAME_POINT,
+    UNIFORM_PRECISION as UNIFORM_PRECISION,
     farthest_rows as farthest_rows,
     gaps as gaps,
     nearest_rows as nearest_rows,

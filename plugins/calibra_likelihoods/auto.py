@@ -6,12 +6,12 @@ import numpy as np
 from pydantic import model_validator
 
 from calibra import Array, Description, Fault, Loss, NoiseModel, Observations, listed, refuse
-from calibra.numerics import damped_solve
+from calibra.numerics import UNIFORM_PRECISION, damped_solve
 from calibra_likelihoods.continuous import Continuous, ContinuousLoss
 from calibra_likelihoods.gaussian import Gaussian
 from calibra_likelihoods.parts import Part, SumOfParts
 from calibra_likelihoods.profiling import check_priors
-from calibra_likelihoods.restricted import UNIFORM_PRECISION, NoiseFit
+from calibra_likelihoods.restricted import NoiseFit
 from calibra_likelihoods.scatter import ScatterLoss
 from calibra_likelihoods.selection import all_but, select
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from calibra import Array
-from calibra.numerics import damped_solve, levenberg_marquardt
+from calibra.numerics import UNIFORM_PRECISION, damped_solve, levenberg_marquardt
 from calibra_likelihoods.parts import Part
 from calibra_likelihoods.profiling import minimise, natural_scale, quadratics
 from calibra_likelihoods.scatter import ScatterLoss
@@ -34,8 +34,6 @@ class _RestrictedTuning:
 
 
 _TUNING = _RestrictedTuning()
-UNIFORM_PRECISION = 12.0
-"""One over the variance of the unit interval, which bounds a direction that the data leave flat."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from calibra import Array
+from calibra.numerics import UNIFORM_PRECISION
 from calibra_likelihoods.continuous import FLOOR
 from calibra_likelihoods.form import NoiseForm
 from calibra_likelihoods.gaussian import Gaussian, StudentTLikelihood
 from calibra_likelihoods.parts import Part
-from calibra_likelihoods.restricted import UNIFORM_PRECISION, NoiseFit, Quadratic, Tangent
+from calibra_likelihoods.restricted import NoiseFit, Quadratic, Tangent
 from calibra_likelihoods.scatter import ScatterLoss
 from calibra_likelihoods.series import Series
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from calibra import Array, Emulator, Space
-from calibra.numerics import Frame, Mixture, NoiseCovariance, Replicates, root_of
+from calibra.numerics import UNIFORM_PRECISION, Frame, Mixture, NoiseCovariance, Replicates, root_of
 from calibra_posterior.tangent import Neighbourhood
 from calibra_posterior.target import TargetDensity
 
@@ -33,8 +33,6 @@ class _ModeTuning:
 _TUNING = _ModeTuning()
 _LADDER = np.concatenate([[0], np.geomspace(1e-7, 1, 40), -np.geomspace(1e-7, 1, 40)])
 """Steps of every size, since a noise parameter's posterior may be a millionth of its prior."""
-_UNIFORM_PRECISION = 12.0
-"""One over the variance of the unit interval, which bounds a direction that the data leave flat."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,13 +152,6 @@ def _proposal(z: Array, covariance: Array) -> Mixture:
     return proposal
 
 
-def _prior_curvature(space: Space, x: Array) -> Array:
-    """(d,) of minus the log prior, where that is positive."""
-    step = 1e-4
-    below, at, above = space.log_densities(np.clip(x, 2 * step, 1 - 2 * step) + step * np.c_[[-1, 0, 1]])
-    return np.where(space.integer, 0, np.maximum(2 * at - above - below, 0) / step**2)
-
-
 def _inverse(matrix: Array) -> Array:
     """Of a curvature (d, d) whose diagonal may span many orders of magnitude."""
     if not (np.isfinite(matrix).all() and (np.diag(matrix) > 0).all()):
@@ -181,7 +172,9 @@ def laplace(target: TargetDensity, emulator: Emulator, runs: Replicates, point: 
     jacobian = near.tangent(emulator, target.precisions(y, u, noise))[1][None]
 
     loss = target.marginalise(y[None], u[None], noise.at(x[None]) if noise else None)
-    matrix = target.curvature(loss, jacobian)[0] + np.diag(_UNIFORM_PRECISION + _prior_curvature(target.space, x))
+    matrix = target.curvature(loss, jacobian)[0] + np.diag(
+        UNIFORM_PRECISION + target.space.prior_slopes(x, sampling=True)[1]
+    )
     covariance = _inverse(matrix) + rounding(target.space)
     whole = np.diag(np.append(np.zeros(d), u_sds**2))
     whole[:d, :d] = covariance

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from calibra import Array, FitContext, Indices, Mask, Objective, StageContext
-from calibra.numerics import Feasibility, LocalEmulator, damped_solve, farthest_rows, root_of
+from calibra.numerics import UNIFORM_PRECISION, Feasibility, LocalEmulator, damped_solve, farthest_rows, root_of
 from calibra_fit.profiles.intervals import profile_fields
 from calibra_fit.profiles.result import THRESHOLD
 from calibra_fit.profiles.surface import Expansion, Surface
@@ -23,8 +23,6 @@ from calibra_fit.profiles.tracing import trace
 class _LocalTuning:
     most_parameters: int = 60
     """The work grows as the fourth power of their number."""
-    uniform_precision: float = 12.0
-    """One over the variance of the unit interval, which bounds a direction that the data leave flat."""
     near: float = 40.0
     """In standard errors. Farther runs serve only while there are too few beyond one standard error."""
     fewest_runs: int = 2
@@ -42,7 +40,6 @@ class _LocalTuning:
     """In standard errors⁻², so that a flat direction cannot absorb an error by going far away."""
     flat_precision: float = 1e-3
     """Too slight to turn a profile's direction, but enough to leave a flat direction at rest."""
-    prior_step: float = 1e-4
 
 
 _TUNING = _LocalTuning()
@@ -78,7 +75,7 @@ class _FitSurface(Surface):
         self._x, self._y, self._jacobian, self._loss = x, y, jacobian, context.loss
         d, loss = len(x), context.loss
         matrix = Objective(context.space, loss).quadratic(x, y, jacobian)[2] * np.median(stretch)
-        self._whitening = root_of(matrix + _TUNING.uniform_precision * np.eye(d))
+        self._whitening = root_of(matrix + UNIFORM_PRECISION * np.eye(d))
         scale = np.linalg.norm(np.linalg.inv(self._whitening), axis=0)
         super().__init__(context.space, scale, len(loss.observations))
         self.stretch = stretch
@@ -127,12 +124,8 @@ class _FitSurface(Surface):
         value = loss.value(y, nuisance) - own.log_priors(own.encode(nuisance)).sum(1) - self.space.log_priors(z).sum(1)
         gradient = (loss.slope(y, nuisance)[0][:, None] @ jacobian)[:, 0]
         matrix = loss.profiled_curvature(y, nuisance, jacobian)
-        step = _TUNING.prior_step
-        below, at, above = -self.space.log_priors(z.clip(2 * step, 1 - 2 * step) + step * np.c_[[-1, 0, 1]][..., None])
-        smooth = ~self.space.integer
-        gradient += smooth * (above - below) / (2 * step)
-        matrix += (smooth * np.maximum(above - 2 * at + below, 0) / step**2)[..., None] * np.eye(z.shape[1])
-        return value, gradient, matrix
+        slope, curvature = self.space.prior_slopes(z)
+        return value, gradient + slope, matrix + curvature[..., None] * np.eye(z.shape[1])
 
     def doubt(self, x: Array) -> Array:
         return np.asarray(np.linalg.norm(self._whiten(x) @ self._spread, axis=1) / _TUNING.reach)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from calibra import Array, Loss, NoiseModel, Objective, StageContext, counted, listed, number
-from calibra_fit.fit.errors.tuning import TUNING as ERRORS
+from calibra.numerics import UNIFORM_PRECISION
 from calibra_fit.fit.tuning import TUNING as FIT
 from calibra_fit.residuals import misfit
 from calibra_fit.residuals.departures import departure_tests
@@ -54,11 +54,10 @@ class _Examination:
         self._codes = coded(self._layout, self._level)
 
     def _scores(self, scorer: Scorer) -> Scores:
-        x, y, jacobian = self._x, self._y, self._jacobian
-        # With no slopes, all that is left of the curvature is the priors'.
-        prior = Objective(self._context.space, self._context.loss).quadratic(x, y, 0 * jacobian)[2]
+        x, jacobian = self._x, self._jacobian
+        prior = np.diag(np.nan_to_num(self._context.space.prior_slopes(x)[1]) + UNIFORM_PRECISION)
         is_free = (x > FIT.on_bound) & (x < 1 - FIT.on_bound)
-        basis = scorer.basis(jacobian * is_free, np.nan_to_num(prior) + ERRORS.uniform_precision * np.eye(len(x)))
+        basis = scorer.basis(jacobian * is_free, prior)
         is_fixed = np.isfinite(self._layout.seen.sd) | scorer.ignores_nuisance
         score = scorer.score
         everything = Scores(self._layout, np.arange(len(score)), score, basis, self._level, is_fixed)

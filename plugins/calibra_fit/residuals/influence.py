@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibra import Array, FittedEmulator, Indices, InputError, Likelihood, Objective, Prediction, listed, number
-from calibra_fit.fit.errors.tuning import TUNING as ERRORS
+from calibra.numerics import UNIFORM_PRECISION
 from calibra_fit.residuals.scores import inverse_root
 from calibra_fit.residuals.tuning import TUNING
 from calibra_fit.validation.refit import Split
@@ -39,7 +39,7 @@ class Influence:
 
 
 def _errors(objective: Objective, x: Array, y: Array, jacobian: Array) -> Array:
-    matrix = objective.quadratic(x, y, jacobian)[2] + ERRORS.uniform_precision * np.eye(len(x))
+    matrix = objective.quadratic(x, y, jacobian)[2] + UNIFORM_PRECISION * np.eye(len(x))
     return np.asarray(np.linalg.norm(inverse_root(matrix), axis=1))
 
 

@@ -6,13 +6,12 @@ from functools import partial
 import numpy as np
 
 from calibra import Array, FittedEmulator, Likelihood, Loss, Mask, Objective
-from calibra.numerics import levenberg_marquardt
+from calibra.numerics import UNIFORM_PRECISION, levenberg_marquardt
 
 _NEGLIGIBLE_GAIN = 1e-4
 """In log-likelihood: a refit is then within about a hundredth of a standard error of its optimum."""
 _NO_EFFECT = 1e-4
 """As a share of all the data's information. An emulator's slopes leak about a hundredth between outputs."""
-_UNIFORM_PRECISION = 12.0
 _OPEN, _WIDENING = 0.25, 10.0
 """Data leave a parameter open if it keeps this share of its range's variance, and its sd has grown so many times."""
 _NUDGE = 0.01
@@ -92,9 +91,9 @@ def lost_parameters(splits: Sequence[Split], x: Array, y: Array, jacobian: Array
 
     Both are among the parameters that all the data inform, at the best fit x (d,) with y (m,) and dy/dx (m, d).
     """
-    flat = _UNIFORM_PRECISION * np.eye(len(x))
+    flat = UNIFORM_PRECISION * np.eye(len(x))
     whole = Objective(splits[0].objective.space, splits[0].whole).quadratic(x, y, jacobian)[2]
     kept = np.array([each.objective.quadratic(x, y[each.columns], jacobian[each.columns])[2] for each in splits])
-    idle = (np.diagonal(kept, 0, 1, 2) < _NO_EFFECT * np.diag(whole)) & (np.diag(whole) > _UNIFORM_PRECISION)
+    idle = (np.diagonal(kept, 0, 1, 2) < _NO_EFFECT * np.diag(whole)) & (np.diag(whole) > UNIFORM_PRECISION)
     before, after = (np.diagonal(np.linalg.pinv(np.nan_to_num(each) + flat), 0, -2, -1) for each in (whole, kept))
-    return idle, idle | ((after > _OPEN / _UNIFORM_PRECISION) & (after > _WIDENING**2 * before))
+    return idle, idle | ((after > _OPEN / UNIFORM_PRECISION) & (after > _WIDENING**2 * before))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from calibra import Array, Mask, NoiseModel, Objective, Pool
+from calibra import Array, Mask, NoiseModel, Pool
 from calibra_fit.fit.errors.covariance import covariance
 from calibra_fit.fit.errors.information import Information
 from calibra_fit.fit.errors.ridges import is_conclusive, ridges
@@ -56,8 +56,7 @@ def _against_priors(information: Information, variance: Array) -> dict[str, floa
     """
     from scipy.special import ndtri
 
-    objective, precision = Objective(information.space, information.loss), np.diag(information.prior)
-    pull = np.abs(objective.quadratic(information.x, information.y, 0 * information.slopes.jacobian)[1])
+    pull, precision = np.abs(information.space.prior_slopes(information.x)[0]), np.diag(information.prior)
     tested = np.flatnonzero((precision > 0) & (variance > 0))
     data_share = np.maximum(1 - precision * variance, TUNING.least_data_share)
     apart = pull[tested] / np.sqrt(precision * data_share)[tested]

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from calibra import Array, Loss, Mask, Space
+from calibra.numerics import UNIFORM_PRECISION
 from calibra_fit.fit.errors.tuning import TUNING
 from calibra_fit.fit.slopes.scales import Slopes, natural_slopes
 
@@ -17,7 +18,7 @@ class Information:
         self.data = loss.profiled_curvature(y, self.nuisance, slopes.jacobian)
         """H"""
         # A held parameter was not fitted, and may be anywhere in its range.
-        self.prior = np.diag(np.maximum(prior_curvature(space, x), self.held * TUNING.uniform_precision))
+        self.prior = np.diag(np.maximum(prior_curvature(space, x), self.held * UNIFORM_PRECISION))
         """P"""
         gross = np.diag(loss.curvature(y, self.nuisance, slopes.jacobian))
         self.effects = np.sqrt(np.abs(gross))

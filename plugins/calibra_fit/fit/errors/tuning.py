@@ -27,8 +27,6 @@ class ErrorTuning:
     """A parameter with this share of the largest effect along a ridge is on it, however imprecise it is."""
     pinned_sd: float = 0.3
     """In steps of an integer. With a smaller sd, the next whole numbers are ruled out."""
-    uniform_precision: float = 12.0
-    """One over the variance of a value that is anywhere in its range."""
     prior_rise: float = 4.0
     """The second difference over which a prior's width is measured: 2 sds either side of a normal one."""
     smooth_prior: float = 10.0
