@@ -97,7 +97,7 @@ class FittedProcess(calibra.FittedEmulator):
         return np.asarray(np.sqrt(variance + missed) * (self._to_sd * self.structure.widening))
 
     def _mean(self, x: Array) -> Array:
-        first, *others = (part.load(part.process.mean(x, part.process.correlations(x))) for part in self.parts)
+        first, *others = [part.load(part.process.mean(x, part.process.correlations(x))) for part in self.parts]
         return self._natural(sum(others, first))
 
     def mean(self, x: Array) -> Array:
@@ -115,10 +115,14 @@ class FittedProcess(calibra.FittedEmulator):
         moments = self._in_blocks(self._moments, x, 2**20)
         return calibra.Prediction(self._natural(moments[:, 0]), self._sd(moments[:, 1]), self.dof)
 
+    @cached_property
+    def _slope_units(self) -> Array:
+        return self.structure.outputs.size / self.structure.inputs.size[:, None]
+
     def jacobian(self, x: Array) -> Array:
         def block(x: Array) -> Array:
-            first, *others = (part.load(part.process.jacobian(x)) for part in self.parts)
-            return sum(others, first) * (self.structure.outputs.size / self.structure.inputs.size[:, None])
+            first, *others = [part.load(part.process.jacobian(x)) for part in self.parts]
+            return sum(others, first) * self._slope_units
 
         return self._in_blocks(block, x, 2**20 // x.shape[1]).swapaxes(1, 2)
 

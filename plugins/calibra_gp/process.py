@@ -11,6 +11,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -109,8 +110,14 @@ class Process:
         """(k, d, m) the mean's derivatives."""
         slopes = np.empty((*x.shape, len(self.x)))
         kernels.slopes(x * self.rates, self.runs, self.hyper.kernel.c, self.correlations(x), slopes)
-        scaled = (slopes.reshape(-1, len(self.x)) @ self.alpha).reshape(*x.shape, self.alpha.shape[1])
-        return scaled * self.rates[:, None] + self.trend.jacobian(x, self.beta)
+        slopes *= self.rates[:, None]
+        jacobian = (slopes.reshape(-1, len(self.x)) @ self.alpha).reshape(*x.shape, self.alpha.shape[1])
+        jacobian += self.trend.jacobian(x, self._coefficients)
+        return jacobian
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        return self.trend.of_monomials(self.beta)
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """Each run's error (n, m) when predicted from the others, and its squared scale (n,) as for `spread`."""

@@ -36,10 +36,13 @@ class Trend:
         """(k, q) the polynomials at x (k, d)."""
         return self._monomials(x) @ self._mixing
 
-    def jacobian(self, x: Array, coefficients: Array) -> Array:
-        """What broadcasts to (k, d, m): the derivatives of the basis times `coefficients` (q, m)."""
+    def of_monomials(self, coefficients: Array) -> Array:
+        """The monomials' coefficients, from those of the basis (q, m)."""
+        return self._mixing @ coefficients
+
+    def jacobian(self, x: Array, plain: Array) -> Array:
+        """What broadcasts to (k, d, m): the derivatives of the monomials times their coefficients."""
         dimensions = x.shape[1]
-        plain = self._mixing @ coefficients
         if self.degree < 2:
             return plain[1:] if self.degree else np.zeros(1)
         hessian = np.zeros((dimensions, dimensions, plain.shape[1]))

@@ -73,6 +73,12 @@ class Measurements:
         shapes = {observable: _shape(observable) for observable in {one.observable for one in each}}
         tape = record([shapes[one.observable] for one in each], slots, groups)
 
+        in_means = {one.sources[name] for one in real for name in symbols(one.observable.mean)}
+        in_noise = {one.sources[name] for one in real for name in symbols(one.observable.noise)}
+        is_coupled = any(isinstance(source, Cell) or source in in_means for source in in_noise - set(constants))
+        self._rows = 2 * len(each) if is_coupled else len(each)
+        """Of a Jacobian. Noise that shares nothing with the outputs or the means cannot change their curvature."""
+
         value = np.array([one.value for one in each])
         base = np.array([{"lin": 0, "log": 1, "log10": math.log(10)}[one.observable.scale] for one in each], float)
         laplace, log = np.array([one.observable.laplace for one in each]), base > 0
@@ -124,7 +130,7 @@ class Measurements:
         if shape != directions.shape[:-2]:
             directions = np.broadcast_to(directions, (*shape, *directions.shape[-2:]))
         each = np.array(directions, dtype=float, order="C").reshape(len(v), *directions.shape[-2:])
-        jacobian = np.zeros((len(v), 2 * len(self.table.z), each.shape[2] + extra))
+        jacobian = np.zeros((len(v), self._rows, each.shape[2] + extra))
         _jacobians(self.table, v, *buffers(self.table.tape), each, jacobian)
         matrix: Array = jacobian.mT @ jacobian
         return matrix.reshape(*shape, *matrix.shape[1:])
@@ -249,7 +255,7 @@ def _jacobians(table: Table, v: Array, work: Array, out: Array, directions: Arra
     count, extra = slots.shape[1], jacobians.shape[2] - d
     for run in range(len(v)):
         _linearise(table, v[run], work, out)
-        for part in range(2):
+        for part in range(jacobians.shape[1] // count):
             for slot in range(len(slots)):
                 for i in range(count):
                     j, derivative, row = slots[slot, i], out[part, 1 + slot, i], part * count + i

@@ -24,8 +24,8 @@ class _ProfilerTuning(NamedTuple):
     """Linear observables need one or two. This bounds the others."""
     settled: float = 1e-10
     """A promised gain in log-likelihood that is too small for a search's finite differences to notice."""
-    nearly_settled: float = 1e-6
-    """The same from a given start, for an emulator's outputs: a tenth of the finest gain that a search seeks there."""
+    nearly_settled: float = 1e-5
+    """The same from a given start, for an emulator's outputs: the finest gain that a search seeks there."""
     least_damping: float = 1e-10
     """The first step is all but undamped, since it is usually exact."""
     damping_after_loss: float = 1e-4

@@ -74,6 +74,7 @@ class _FitSurface(Surface):
     def __init__(self, context: StageContext, x: Array, y: Array, jacobian: Array, stretch: Array) -> None:
         self._x, self._y, self._jacobian, self._loss = x, y, jacobian, context.loss
         d, loss = len(x), context.loss
+        self._nuisance = loss.profile(y)
         matrix = Objective(context.space, loss).quadratic(x, y, jacobian)[2] * np.median(stretch)
         self._whitening = root_of(matrix + UNIFORM_PRECISION * np.eye(d))
         scale = np.linalg.norm(np.linalg.inv(self._whitening), axis=0)
@@ -96,7 +97,7 @@ class _FitSurface(Surface):
             FitContext(context.seed("profiles"), context.noisy, quick=True, trend="quadratic"),
             centre=x,
             metric=self._whitening,
-            precision=np.sqrt(loss.slope(y, loss.profile(y))[1]),
+            precision=np.sqrt(loss.slope(y, self._nuisance)[1]),
         )
         self._draws = self._model.draws(context.rng("profiles"), _TUNING.draws)
         # A stochastic simulator's mean is uncertain at the best fit too, which the standard errors allow for.
@@ -120,7 +121,7 @@ class _FitSurface(Surface):
     def expand(self, z: Array) -> Expansion:
         loss, own = self._loss, self._loss.nuisance
         y, jacobian = self._plane(z) + self._model.mean(z), self._jacobian + self._model.jacobian(z)
-        nuisance = loss.profile(y)
+        nuisance = loss.profile_from(y, self._nuisance)
         value = loss.value(y, nuisance) - own.log_priors(own.encode(nuisance)).sum(1) - self.space.log_priors(z).sum(1)
         gradient = (loss.slope(y, nuisance)[0][:, None] @ jacobian)[:, 0]
         matrix = loss.profiled_curvature(y, nuisance, jacobian)
@@ -136,7 +137,7 @@ class _FitSurface(Surface):
         departures = self._model.mean(z)
         y, jacobian = self._plane(z) + departures, np.broadcast_to(self._jacobian, (len(z), *self._jacobian.shape))
         errors = (self._draws(z) - departures[:, None] - self._errors_at_best).mT
-        nuisance = loss.profile(y)
+        nuisance = loss.profile_from(y, self._nuisance)
         matrix = loss.profiled_curvature(y, nuisance, np.concatenate([jacobian, errors], axis=2))
         free = (np.arange(d) != axis[:, None]) & (z > 0) & (z < 1)
         absorbed = damped_solve(
