@@ -28,7 +28,7 @@ def _in_ball(gradient: Array, matrix: Array, radius: float) -> Array:
     # No component may exceed the radius, which bounds the damping from below.
     damping = max(float((np.abs(slopes) / radius - curvatures).max()), rounding)
     # Newton's method on 1 / length, which is nearly linear in the damping, rises from there in a few steps.
-    for _ in range(TUNING.step_iterations):
+    for _ in range(TUNING.secular_iterations):
         u = -slopes / (curvatures + damping)
         length = float(np.sqrt(u @ u))
         if length <= 1.01 * radius:

@@ -54,8 +54,10 @@ class TrustRegionTuning:
     # A step
     step_precision: float = 0.01
     """As a share of the least gain that is worth a run. The surrogate is cheap, so it is minimised far more finely."""
-    step_iterations: int = 20
-    """Most searches of the surrogate need a few. This bounds the time of the others."""
+    step_iterations: int = 6
+    """Most searches of the surrogate need a few. The others crawl on to where it is wrong, which saves no runs."""
+    secular_iterations: int = 20
+    """For the damping that keeps a step inside the radius. A few are usual."""
     line_fractions: tuple[float, ...] = (1.0, 0.5, 0.25, 0.1, 0.02, 0.003)
     """Ever sparser, since a step that must be cut so far needs only its order of size."""
     corrections: int = 3
