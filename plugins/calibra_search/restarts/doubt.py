@@ -107,7 +107,7 @@ def _has_dropped_out(space: Space, matrix: Array) -> bool:
     """Whether a rate is too slow or too fast to show. Its plateau draws descents, and no slope leads off it."""
     decades = np.log10(space.high[space.log] / space.low[space.log])
     tenfold_rise = np.diag(matrix)[space.log] / decades**2 / 2
-    return bool(((decades >= TUNING.unknown_decades) & (tenfold_rise < TUNING.as_good)).any())
+    return bool(((decades >= TUNING.unknown_decades) & (tenfold_rise < TUNING.least_tenfold_rise)).any())
 
 
 def _widest_sd(x: Array, gradient: Array, matrix: Array) -> float:

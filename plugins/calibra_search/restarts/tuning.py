@@ -85,6 +85,8 @@ class RestartTuning:
     """With a larger sd in some direction, the fit may lie on a plateau, or where a term has dropped out."""
     unknown_decades: float = 4.5
     """A narrower range has no room for a plateau far from where the parameter acts."""
+    least_tenfold_rise: float = 2.0
+    """Two standard errors, and not one, since an emulator overstates the slope near the edge of a plateau."""
 
     # Evidence that no better basin is left, for each degree of doubt
     agreeing: tuple[int, ...] = (0, 2, 3, 3, 5, 10)
