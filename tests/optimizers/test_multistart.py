@@ -40,3 +40,14 @@ def test_a_large_batch_is_filled_by_several_descents():
     problem = Problem(Space.cube(2), 600, function=lambda x: sizes.append(len(x)) or valley(x))
     Optimizer.minimize(Multistart(), problem, SearchContext(batch=12))
     assert np.median(sizes) == 12
+
+
+def test_descents_are_counted_by_the_basin_that_they_reach():
+    def two_wells(x):
+        return ((x[:, 0] - 0.2) * (x[:, 0] - 0.8)) ** 2 + 0.001 * x[:, 0] + (x[:, 1] - 0.5) ** 2 / 100
+
+    search = Multistart(descents=6).start(Problem(Space.cube(2), 2000), SearchContext())
+    search.complete(two_wells)
+    found = search.conclude()
+    assert found.optima == pytest.approx(np.array([[0.2, 0.5], [0.8, 0.5]]), abs=0.01)
+    assert len(found.ends) == 6 and found.ends == pytest.approx(two_wells(found.optima)[found.basins], abs=1e-6)

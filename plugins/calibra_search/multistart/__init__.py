@@ -1,15 +1,15 @@
 """The `multistart` optimizer's settings."""
 
 import math
+from typing import TYPE_CHECKING
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from calibra import Description, Evaluations, Minimum, Optimizer, Problem, Search, SearchContext
-from calibra_search.multistart.descent import StepRules
-from calibra_search.multistart.direct import descend_directly
-from calibra_search.multistart.search import MultistartSearch
-from calibra_search.multistart.starts import Starts
 from calibra_search.multistart.tuning import TUNING
+
+if TYPE_CHECKING:
+    from calibra_search.multistart.descent import StepRules
 
 
 class Multistart(Optimizer):
@@ -26,7 +26,9 @@ class Multistart(Optimizer):
     tolerance: PositiveFloat = 1e-8
     """A descent ends when its next step is shorter than this share of every range."""
 
-    def _rules(self, problem: Problem) -> StepRules:
+    def _rules(self, problem: Problem) -> "StepRules":
+        from calibra_search.multistart.descent import StepRules
+
         if self.difference:
             difference = self.difference
         elif problem.noisy:
@@ -41,10 +43,15 @@ class Multistart(Optimizer):
         return self.design or max(usual, 1)
 
     def start(self, problem: Problem, context: SearchContext) -> Search:
+        from calibra_search.multistart.search import MultistartSearch
+
         size = self._design_size(problem)
         return MultistartSearch(problem, context, self._rules(problem), size, self.descents or math.inf)
 
     def minimize(self, problem: Problem, context: SearchContext) -> Minimum:
+        from calibra_search.multistart.direct import descend_directly
+        from calibra_search.multistart.starts import Starts
+
         if problem.space.integer.all():  # Only the search remembers points, and these would recur.
             return super().minimize(problem, context)
         starts = Starts(problem, self._design_size(problem), context.seed, context.history or Evaluations.none(problem))

@@ -8,6 +8,8 @@ import numpy as np
 
 from calibra import Array, Space
 from calibra_search.multistart.tuning import TUNING
+from calibra_search.restarts.basins import Basins
+from calibra_search.trust_region.descent import Descent
 
 Function = Callable[[Array], Array]
 Gradient = Callable[[Array], tuple[float, Array]]
@@ -131,14 +133,8 @@ class QuasiNewton:
         return bool(improved)
 
 
-def distinct_ends(finished: list[QuasiNewton], unfinished: list[QuasiNewton]) -> Array | None:
-    """(k, d) where descents ended, the best first, without near repeats. An unfinished one counts if it leads."""
-    lead = min((descent.value for descent in finished), default=np.inf)
-    leaders = sorted((descent for descent in unfinished if descent.value < lead), key=lambda each: each.value)[:1]
-    ends = leaders + sorted((descent for descent in finished if descent.value < np.inf), key=lambda each: each.value)
-    left = np.array([descent.x for descent in ends])
-    kept = []
-    while len(left):
-        kept.append(left[0])
-        left = left[np.abs(left - left[0]).max(1) > TUNING.same_minimum]
-    return np.array(kept) if kept else None
+def basins_of(finished: list[QuasiNewton], unfinished: list[QuasiNewton]) -> Basins:
+    """Where the descents that found a value stand. An unfinished one counts only if it leads."""
+    ends = [Descent(each.start, each.x, each.value, phase="converged", counted=True) for each in finished]
+    ends += [Descent(each.start, each.x, each.value) for each in unfinished]
+    return Basins([each for each in ends if each.level < np.inf])

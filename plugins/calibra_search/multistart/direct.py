@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from calibra import Array, Minimum, Problem
-from calibra_search.multistart.descent import QuasiNewton, StepRules, distinct_ends
+from calibra_search.multistart.descent import QuasiNewton, StepRules, basins_of
 from calibra_search.multistart.starts import Starts
 
 
@@ -57,13 +57,15 @@ def descend_directly(problem: Problem, rules: StepRules, starts: Starts, descent
     finished: list[QuasiNewton] = []
     with suppress(_Spent):
         while len(finished) < descents:
-            while not starts.queue:
+            while (start := starts.next()) is None:
                 design = starts.design()
                 starts.rank(design, counted.function(design))
-            descent = QuasiNewton(rules, starts.queue.popleft())
+            descent = QuasiNewton(rules, start)
             descent.run(counted.function, counted.gradient if problem.gradient else None)
             finished.append(descent)
+            starts.visit(descent.x)
     best = QuasiNewton(rules, counted.x)
     best.value = counted.value
-    optima = distinct_ends(finished, [best])
-    return Minimum(counted.x, counted.value, counted.used, np.empty((0, len(counted.x))) if optima is None else optima)
+    basins = basins_of(finished, [best])
+    optima = basins.optima(basins.leader.centre) if basins.descents else []
+    return Minimum(counted.x, counted.value, counted.used, np.reshape(optima, (-1, len(counted.x))))

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from calibra import Array, Conclusion, Generations, Problem, SearchContext, State
-from calibra_search.multistart.descent import QuasiNewton, StepRules, distinct_ends
+from calibra_search.multistart.descent import QuasiNewton, StepRules, basins_of
 from calibra_search.multistart.starts import Starts
 from calibra_search.multistart.tuning import TUNING
 
@@ -63,8 +63,8 @@ class MultistartSearch(Generations):
         starts = Starts(self.problem, self._design, self.context.seed, self.elsewhere)
         while len(self._finished) < self._descents:
             while len(self._lanes) < min(self._width, self._descents - len(self._finished)):
-                if starts.queue:
-                    self._lanes.append(_Lane(QuasiNewton(self._rules, starts.queue.popleft())))
+                if (start := starts.next()) is not None:
+                    self._lanes.append(_Lane(QuasiNewton(self._rules, start)))
                 else:
                     design = starts.design()
                     starts.rank(design, (yield design))
@@ -74,7 +74,9 @@ class MultistartSearch(Generations):
             for lane, share in zip(self._lanes, shares, strict=True):
                 lane.answers.append(share)
                 lane.advance()
-            self._finished += [lane.descent for lane in self._lanes if lane.wanted is None]
+                if lane.wanted is None:
+                    self._finished.append(lane.descent)
+                    starts.visit(lane.descent.x)
             self._lanes = [lane for lane in self._lanes if lane.wanted is not None]
         return "converged"
 
@@ -83,6 +85,7 @@ class MultistartSearch(Generations):
 
     def conclude(self) -> Conclusion:
         stopped = super().conclude().stopped
-        if self.problem.noisy:
+        basins = basins_of(self._finished, [lane.descent for lane in self._lanes])
+        if self.problem.noisy or not basins.descents:
             return Conclusion(stopped)
-        return Conclusion(stopped, distinct_ends(self._finished, [lane.descent for lane in self._lanes]))
+        return basins.conclusion(stopped, basins.leader.centre)

@@ -12,6 +12,8 @@ class MultistartTuning:
     """A design takes at most one of so many parts of the budget, since the descents do the real work."""
     points_per_start: int = 4
     """Only the best quarter of a design is descended from: a new design costs less than a poor descent."""
+    most_compared: int = 200
+    """The next start is chosen among so many of the best that are left, since every pair is compared."""
 
     difference: float = 1e-8
     """About the square root of a float's rounding, which is best for a one-sided difference."""
@@ -32,8 +34,6 @@ class MultistartTuning:
     """Strides of 1, 4, 16 and so on cross a wide range in few rounds."""
     steps_per_descent: int = 25
     """Descents that run side by side share the budget, so there are never more than can take about so many steps."""
-    same_minimum: float = 0.01
-    """Along every axis. Descents into one flat minimum end about this far apart."""
 
 
 TUNING = MultistartTuning()

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibra import Array, Indices
-from calibra.numerics import gaps, nearest_rows
+from calibra import Array, Conclusion, Indices
+from calibra.numerics import SAME_POINT, gaps, nearest_rows
 from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.descent import Descent
@@ -15,6 +15,19 @@ from calibra_search.trust_region.surrogate import SearchData, Surrogate
 
 def separation(first: Descent, second: Descent) -> float:
     return float(np.linalg.norm(first.centre - second.centre))
+
+
+def room_about(x: Array, visited: Array) -> Array:
+    """(k,) the distance from each of x (k, d), the best first, to a better one or to where a descent has been."""
+    from scipy.spatial.distance import cdist
+
+    to_better = np.where(np.tri(len(x), k=-1, dtype=bool), cdist(x, x), np.inf)
+    return np.asarray(np.minimum(to_better.min(axis=1, initial=np.inf), gaps(x, visited)))
+
+
+def isolated_rows(room: Array) -> Indices:
+    """The points with so much room that they may lie in basins of their own, as in multi-level single linkage."""
+    return np.flatnonzero((room > SAME_POINT) & (room >= TUNING.isolation_share * room.max(initial=0)))
 
 
 def between(data: SearchData, first: Descent, second: Descent) -> Array:
@@ -94,8 +107,8 @@ class RestartCounts:
 class Basins:
     """The descents under the likelihood itself, and which of them share a basin."""
 
-    def __init__(self, data: SearchData, descents: list[Descent]) -> None:
-        self._data, self.descents = data, descents
+    def __init__(self, descents: list[Descent]) -> None:
+        self.descents = descents
 
     @property
     def ranked(self) -> list[Descent]:
@@ -133,11 +146,12 @@ class Basins:
                 optima.append(descent.centre)
         return optima
 
-    def waterfall(self, optima: Array) -> tuple[Array, Indices]:
-        """The value at each descent's end, and which of the optima (k, d) it reached; -1 for none."""
-        ended = [each for each in self.ranked if each.value is not None and (each.counted or each is self.leader)]
-        homes = np.array([self._home(each).centre for each in ended]).reshape(-1, optima.shape[1])
+    def conclusion(self, stopped: str | None, best: Array) -> Conclusion:
+        """The optima, the value at each descent's end, and which optimum each reached."""
+        optima = np.array(self.optima(best))
+        leader = self.leader if self.descents else None
+        ended = [each for each in self.ranked if each.value is not None and (each.counted or each is leader)]
+        homes = np.array([self._home(each).centre for each in ended]).reshape(-1, len(best))
         nearest = np.array([nearest_rows(x, optima, 1)[0] for x in homes], dtype=np.intp)
-        return np.array([each.level for each in ended]), np.where(
-            gaps(homes, optima) <= TUNING.same_optimum, nearest, -1
-        )
+        basins = np.where(gaps(homes, optima) <= TUNING.same_optimum, nearest, -1)
+        return Conclusion(stopped, optima, ends=np.array([each.level for each in ended]), basins=basins)

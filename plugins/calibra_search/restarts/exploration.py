@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from calibra import Array, Space
-from calibra.numerics import SAME_POINT, farthest_rows, gaps, unused_points
+from calibra.numerics import farthest_rows, unused_points
+from calibra_search.restarts.basins import isolated_rows, room_about
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.runs import RunHistory, runnable
 
@@ -68,15 +68,12 @@ class Exploration:
         compared = (rank < TUNING.remembered) | (rank % stride == 0) | np.isin(runs.ticket, self.tickets)
         x, value, ticket = runs.x[compared], runs.value[compared], runs.ticket[compared]
 
-        to_better = np.where(np.tri(len(x), k=-1, dtype=bool), cdist(x, x), np.inf)
-        room = np.minimum(to_better.min(axis=1, initial=np.inf), gaps(x, visited))
+        room = room_about(x, visited)
         from_descent = ~np.isin(ticket, [-1, *self.tickets])
         on_plateau = (np.abs(value[:, None] - ends) <= level).any(axis=1)
         room[from_descent | on_plateau] = 0
-        if room.max(initial=0) <= SAME_POINT:
-            return None
-        suitable = room >= TUNING.isolation_share * room.max()
+        suitable = isolated_rows(room)
         if hop:
-            hopped = np.isin(ticket, self.tickets[-self.fresh :]) & (room > TUNING.least_hop)
-            suitable = hopped if hopped.any() else suitable
-        return int(rank[compared][suitable][0])
+            hopped = np.flatnonzero(np.isin(ticket, self.tickets[-self.fresh :]) & (room > TUNING.least_hop))
+            suitable = hopped if len(hopped) else suitable
+        return int(rank[compared][suitable[0]]) if len(suitable) else None

@@ -49,7 +49,7 @@ class GlobalSearch(Search):
         self._descents = [Descent.restore(each) for each in state.get("descents", [])]
         self._preludes = [Descent.restore(each) for each in state.get("preludes", [])]
         """The descents that are still following an easier misfit."""
-        self._basins = Basins(self._data, self._descents)
+        self._basins = Basins(self._descents)
         self._starts = Starts(self._data, self._misfits, self._basins, self._requests, state.get("starts", {}))
         self._counts = RestartCounts(**state.get("counts", {}))
         self._judged: list[float] | None = state.get("judged")
@@ -100,13 +100,12 @@ class GlobalSearch(Search):
         if not len(runs.x):
             return Conclusion(self._stopped)
         best = self._basins.leader.centre if self._descents and not self._overtaken else runs.x[_BEST]
-        optima = self._basins.optima(best)
         if self._problem.noisy and len(runs.x) > 1:
+            others = self._basins.optima(best)[1:]
             with np.errstate(all="ignore"):
-                optima = emulated_optima(self._data, self._averaging.centre if self._averaging else best, optima[1:])
+                optima = emulated_optima(self._data, self._averaging.centre if self._averaging else best, others)
             return Conclusion(self._stopped, np.array(optima))
-        ends, basins = self._basins.waterfall(np.array(optima))
-        return Conclusion(self._stopped, np.array(optima), ends=ends, basins=basins)
+        return self._basins.conclusion(self._stopped, best)
 
     def _begin(self) -> None:
         """Run the stated starts, and then begin the first descent: at the best run, or else at the defaults."""
