@@ -2,9 +2,12 @@
 
 import logging
 import os
+import tempfile
 import warnings
-from contextlib import suppress
+from contextlib import chdir, suppress
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import joblib
 import numpy as np
@@ -16,6 +19,8 @@ from calibra_gp import StudentT
 from calibra_search.trust_region import TrustRegion
 
 WORKERS = 8
+NEAR = 0.5
+"""In log-likelihood. A run that is this near to the best known is a hit, and a fit that is, is right."""
 
 
 class FinishedError(Exception):
@@ -25,16 +30,18 @@ class FinishedError(Exception):
 class Meter:
     """Counts the runs, and rounds of runs, that a method makes."""
 
-    def __init__(self, case, budget, within=0.5):
+    def __init__(self, case, budget, within=NEAR):
         self.case, self.budget, self.within = case, budget, within
         self.dimensions = len(case.space)
         self.runs = self.rounds = 0
-        self.gap = np.inf
+        self.gap, self.gaps = np.inf, []
+        self.from_centre = False
         self._worst, self._worst_residuals = None, None
 
     def round(self, x):
         values, y = self.case.run(x)
         self.runs, self.rounds = self.runs + len(x), self.rounds + 1
+        self.gaps.extend(values - self.case.best)
         self.gap = np.nanmin([self.gap, *(values - self.case.best)])
         if self.gap <= self.within or self.runs >= self.budget:
             raise FinishedError
@@ -55,7 +62,7 @@ class Meter:
         return float(np.log(np.sum(self.residuals(np.reshape(x, (1, -1))) ** 2)))
 
 
-def metered(method, case, seed, budget, within=0.5):
+def metered(method, case, seed, budget, within=NEAR):
     """The meter, once the method has ended."""
     meter = Meter(case, budget, within)
     logging.disable(logging.CRITICAL)
@@ -79,16 +86,14 @@ def _starts(meter, seed, centre):
         yield rng.random(meter.dimensions)
 
 
-def dfols(meter, seed, centre=False):
+def dfols(meter, x):
     import dfols
 
-    np.random.seed(seed)  # noqa: NPY002 - DFO-LS draws from the global generator.
     bounds = np.zeros(meter.dimensions), np.ones(meter.dimensions)
     slow = {"slow.thresh_for_slow": 1e-3, "slow.max_slow_iters": 2 * meter.dimensions}  # Leaves a poor basin sooner.
-    options = {"rhobeg": 0.1 if centre else 0.25, "rhoend": 1e-4, "maxfun": meter.budget, "user_params": slow}
-    for x in _starts(meter, seed, centre):
-        with suppress(np.linalg.LinAlgError):  # It breaks down on huge residuals, and then starts again.
-            dfols.solve(lambda x: meter.residuals(x[None])[0], x, bounds=bounds, **options)
+    options = {"rhobeg": 0.1 if meter.from_centre else 0.25, "rhoend": 1e-4, "maxfun": meter.budget}
+    with suppress(np.linalg.LinAlgError):  # It breaks down on huge residuals, and then starts again.
+        dfols.solve(lambda x: meter.residuals(x[None])[0], x, bounds=bounds, user_params=slow, **options)
 
 
 def _differences(x):
@@ -96,7 +101,7 @@ def _differences(x):
     return x + np.diag(steps), steps[:, None]
 
 
-def scipy(meter, seed, centre=False):
+def scipy(meter, x):
     last = {}
 
     def residuals(x):
@@ -107,8 +112,49 @@ def scipy(meter, seed, centre=False):
         moved, steps = _differences(x)
         return ((meter.residuals(moved) - last["residuals"]) / steps).T
 
+    least_squares(residuals, x, jacobian, bounds=(0, 1), ftol=1e-3, gtol=None)
+
+
+_DAKOTA = """
+environment output_file '{null}'
+method nl2sol output silent convergence_tolerance 1e-3 max_iterations 1000 max_function_evaluations {budget}
+variables continuous_design {d} initial_point {start} lower_bounds {d}*0 upper_bounds {d}*1
+interface python analysis_drivers 'terms' deactivate restart_file
+responses calibration_terms {m} numerical_gradients method_source vendor fd_step_size 1e-6 no_hessians
+"""
+
+
+def nl2sol(meter, x):
+    from dakota.environment import study
+
+    count, finished = len(meter.case.data), []
+
+    def terms(asked):
+        # An exception cannot pass through Dakota, but residuals of zero end its descent.
+        if not finished:
+            try:
+                return {"fns": meter.residuals(np.array([asked["cv"]]))[0]}
+            except FinishedError as error:
+                finished.append(error)
+        return {"fns": np.zeros(count)}
+
+    text = _DAKOTA.format(null=os.devnull, budget=meter.budget, d=len(x), m=count, start=" ".join(map(str, x)))
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        study(callbacks={"terms": terms}, input_string=text).execute()
+    if finished:
+        raise finished[0]
+
+
+def restarted(descend, meter, seed, centre=False, agreeing=np.inf):
+    """Descents from one start after another, until so many have ended within 0.5 of the best of them."""
+    np.random.seed(seed)  # noqa: NPY002 - DFO-LS draws from the global generator.
+    meter.from_centre, ends = centre, []
     for x in _starts(meter, seed, centre):
-        least_squares(residuals, x, jacobian, bounds=(0, 1), ftol=1e-3, gtol=None)
+        before = len(meter.gaps)
+        descend(meter, x)
+        ends.append(np.nanmin([np.inf, *meter.gaps[before:]]))
+        if np.sum(np.array(ends) < min(ends) + NEAR) >= agreeing:
+            return
 
 
 def scipy_parallel(meter, seed, workers=WORKERS):
@@ -173,12 +219,11 @@ def botorch(meter, seed):
         x, y = torch.vstack([x, new]), torch.vstack([y, y.new_tensor([[-meter.cost(new[0].numpy())]])])
 
 
+DESCENTS = {"DFO-LS": dfols, "scipy": scipy, "NL2SOL": nl2sol}
 METHODS = {
     "calibra": trust_region,
-    "DFO-LS, random": dfols,
-    "DFO-LS, centre": partial(dfols, centre=True),
-    "scipy, random": scipy,
-    "scipy, centre": partial(scipy, centre=True),
+    **{f"{name}, random": partial(restarted, descend) for name, descend in DESCENTS.items()},
+    **{f"{name}, centre": partial(restarted, descend, centre=True) for name, descend in DESCENTS.items()},
     "cma": cma,
     "PyBADS": pybads,
     "BoTorch": botorch,
@@ -193,7 +238,7 @@ def _cost(method, name, seed, budget):
         rounds = np.inf
         for worker in range(WORKERS):
             limit = min(rounds, budget // WORKERS)
-            meter = metered(partial(dfols, centre=not worker), problem, WORKERS * seed + worker, limit)
+            meter = metered(partial(restarted, dfols, centre=not worker), problem, WORKERS * seed + worker, limit)
             rounds = meter.runs if meter.gap <= meter.within else rounds
         return rounds
     meter = metered(METHODS[method], problem, seed, budget)
@@ -203,9 +248,65 @@ def _cost(method, name, seed, budget):
 
 
 def cost(method, name, seed, budget):
-    """The runs, or with 8 workers the rounds, to come within 0.5 of the best; infinite if the method never does.
+    """The runs, or with 8 workers the rounds, to the first hit; infinite if the method makes none."""
+    return (_cost if method.startswith("calibra") else _kept(_cost))(method, name, seed, budget)
 
-    The peers take most of the time, and their counts are kept in the folder CALIBRA_PEER_CACHE if that is set.
-    """
-    folder = None if method.startswith("calibra") else os.environ.get("CALIBRA_PEER_CACHE")
-    return joblib.Memory(folder, verbose=0).cache(_cost)(method, name, seed, budget)
+
+def _kept(function):
+    """The peers take most of the time, so their counts are kept in the folder CALIBRA_PEER_CACHE if that is set."""
+    return joblib.Memory(os.environ.get("CALIBRA_PEER_CACHE"), verbose=0).cache(function)
+
+
+class Ending(NamedTuple):
+    """How a whole fit went."""
+
+    runs: int
+    first_hit: float
+    gap: float
+    converged: bool
+    failed: int
+
+    @classmethod
+    def of(cls, gaps, converged):
+        """From each run's height above the best known fit, in order."""
+        gaps = np.array(gaps)
+        first_hit = np.argmax(gaps <= NEAR) + 1 if (gaps <= NEAR).any() else np.inf
+        return cls(len(gaps), first_hit, np.nanmin([np.inf, *gaps]), converged, int(np.isnan(gaps).sum()))
+
+
+def _peer_fit(peer, name, seed, budget, agreeing):
+    method = partial(restarted, DESCENTS[peer], centre=True, agreeing=agreeing)
+    meter = metered(method, problems.case(name, seed), seed, budget, within=-np.inf)
+    return Ending.of(meter.gaps, meter.runs < budget)
+
+
+def peer_fit(peer, name, seed, budget, agreeing):
+    """From the centre, and then from random points until so many descents agree."""
+    return _kept(_peer_fit)(peer, name, seed, budget, agreeing)
+
+
+def whole_fit(case, seed):
+    """`calibra.run` with the default fit, standard errors included; and the names of its failed checks."""
+    cells, model = case.objective.loss.observations.cell, case.simulate
+    outputs = list(dict.fromkeys(cell.output for cell in cells))
+
+    def simulate(parameters):
+        with np.errstate(all="ignore"):
+            series = np.reshape(model(np.array(list(parameters.values()))), (len(outputs), -1))
+        return {"time": np.arange(series.shape[1]), **dict(zip(outputs, series, strict=True))}
+
+    table = {"output": [cell.output for cell in cells], "time": [cell.time for cell in cells], "value": case.data}
+    study = calibra.Study(
+        seed=seed,
+        simulator=simulate,
+        parameters=case.space.parameters,
+        data={"table": table if case.sd is None else table | {"sd": case.sd}},
+        likelihood={"plugin": "gaussian", "scale": case.scale},
+        fit={},
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        result = calibra.run(study, store=Path(folder) / "fit.zarr", workers=1)
+        summary, runs = result.summary(), result.runs
+        values = np.transpose([runs[name].to_numpy() for name in case.space.names])
+    ending = Ending.of(case.run(case.space.encode(values))[0] - case.best, summary["fit"]["stopped"] == "converged")
+    return ending, [check["name"] for check in summary["checks"] if not check["passed"]]

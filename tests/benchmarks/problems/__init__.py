@@ -6,6 +6,9 @@ from problems import biology, hard, published, regression
 
 TUNING = ("Misra1a", "Rat43", "Lanczos3", "Gauss1", "epidemic", "predation", "tumour", "cascade", "genes")
 HELD_OUT = ("Chwirut2", "Eckerle4", "Thurber", "ENSO", "neuron", "drug", "virus", "pathway", "network")
+SEARCH_TRIED = ("Eckerle4", "ENSO")
+"""The search was developed on these too, so for it two others stand in their place."""
+SEARCH_HELD_OUT = (*(name for name in HELD_OUT if name not in SEARCH_TRIED), "clock", "culture")
 NIST = tuple(regression.MODELS)
 
 

@@ -103,6 +103,20 @@ def network(u, t, p):
     return change
 
 
+@compiled
+def clock(u, t, p):
+    activator, substrate = u
+    conversion = p[2] * activator**2 * substrate - p[1] * activator
+    return np.array([p[0] + conversion - p[3] * activator, -conversion])
+
+
+@compiled
+def culture(u, t, p):
+    cells, sugar, product = u
+    growth = p[0] * cells * max(sugar, 0.0) / (p[1] + abs(sugar)) / (1 + product / p[2])
+    return np.array([growth - p[3] * cells, -growth / p[4], p[5] * growth])
+
+
 @dataclass(frozen=True)
 class Model:
     """`noise` is an sd on the log scale, or else a share of each observed state's largest value."""
@@ -148,6 +162,8 @@ MODELS = {
     "neuron": Model(neuron, (0.25, 0.3, 3, 2.5), (-1, 1), (0,), 20, 40, 0.05, span=10),
     "drug": Model(drug, (1.2, 0.25, 0.5, 0.2, 8), (100, 0, 0), (1,), 16, 32, 0.05, "log"),
     "virus": Model(virus, (0.05, 2, 1, 300, 4, 0.03), (1, 0, 0, 0.1), (0, 3), 10, 14, 0.15, "log", 20, ceiling=80),
+    "clock": Model(clock, (1, 3, 1, 0.9), (1, 1), (0,), 30, 60, 0.05, span=6),
+    "culture": Model(culture, (0.6, 2, 6, 0.04, 0.4, 1.2), (0.1, 20, 0), (0, 1, 2), 24, 16, 0.03, span=30),
     "pathway": Model(
         pathway,
         (2, 1.2, 1, 0.8, 0.6, 3, 1, 2, 0.7, 1.5, 1, 0.05),
