@@ -4,7 +4,7 @@ import logging
 import os
 import tempfile
 import warnings
-from contextlib import chdir, suppress
+from contextlib import chdir, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -124,6 +124,19 @@ responses calibration_terms {m} numerical_gradients method_source vendor fd_step
 """
 
 
+@contextmanager
+def _silenced():
+    """NL2SOL's Fortran writes to the standard output, whatever Dakota is told."""
+    kept = os.dup(1)
+    with Path(os.devnull).open("w") as null:
+        os.dup2(null.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def nl2sol(meter, x):
     from dakota.environment import study
 
@@ -139,7 +152,7 @@ def nl2sol(meter, x):
         return {"fns": np.zeros(count)}
 
     text = _DAKOTA.format(null=os.devnull, budget=meter.budget, d=len(x), m=count, start=" ".join(map(str, x)))
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), _silenced():
         study(callbacks={"terms": terms}, input_string=text).execute()
     if finished:
         raise finished[0]

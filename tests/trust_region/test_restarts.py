@@ -6,9 +6,13 @@ from trust_region.driving import TIMES, Fit, decay, measured, space_of
 
 import calibra
 from calibra.testing import check_optimizer
+from calibra_gp import StudentT
 from calibra_likelihoods import Gaussian
 from calibra_search import Restarts, TrustRegion
+from calibra_search.restarts.hops import Hops
 from calibra_search.restarts.misfits import EasierLoss
+from calibra_search.trust_region.runs import RunHistory
+from calibra_search.trust_region.surrogate import SearchData
 
 LONG = np.linspace(0, 30, 100)
 
@@ -77,6 +81,23 @@ def test_swapped_rates_that_only_scale_the_outputs_lead_to_the_second_optimum():
     space = space_of(rate | {"default": 1}, rate, {"bounds": (0.1, 10), "scale": "log"})
     fit = Fit(space, absorbed, measured(absorbed([1.5, 0.3, 2]), 0.001), Gaussian(), budget=400).run()
     assert np.array(sorted(fit.optima.tolist())) == pytest.approx(np.array([[0.3, 1.5, 0.4], [1.5, 0.3, 2]]), rel=0.03)
+
+
+def test_hops_keep_to_the_frequencies_and_exchange_them():
+    def chord(b):
+        return tone(b[:2]) + tone(b[2:])
+
+    fit = Fit(space_of((0.2, 5), (0.5, 4), (0.2, 5), (1, 6)), chord, chord([1, 3, 2, 2]), Gaussian(sd=0.1))
+    best = fit.space.encode(np.array([1.0, 2, 2, 3]))
+    fit.know(best + np.vstack([np.zeros(4), 1e-3 * np.eye(4), 0.3 * np.eye(4)[:3]]))
+
+    def hops():
+        return Hops(SearchData(fit.problem, StudentT(), RunHistory(fit.runs), calibra.FitContext(quick=True)), best)
+
+    assert hops().axes(range(3)) == [3, 1, 1]
+    fit.know(best + 0.3 * np.eye(4)[3:])
+    assert hops().axes(range(4)) == [1, 3, 1, 3]
+    assert fit.space.decode(hops().swaps()) == pytest.approx(np.array([[1, 3, 2, 2]]))
 
 
 @pytest.mark.parametrize("misfit", ["quarter", "sums", "logs"])

@@ -7,6 +7,7 @@ import numpy as np
 from calibra import Array, Space
 from calibra.numerics import farthest_rows, unused_points
 from calibra_search.restarts.basins import isolated_rows, room_about
+from calibra_search.restarts.hops import Hops
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.runs import RunHistory, runnable
 
@@ -43,22 +44,24 @@ class Exploration:
         space: Space,
         runs: RunHistory,
         busy: Array,
-        origin: Array | None,
+        hops: Hops | None,
         tickets: range,
         rng: np.random.Generator,
     ) -> Array:
-        """At most a new point for each of these tickets: a hop from the `origin`, if there is one, or else far off."""
+        """At most a new point for each of these tickets: one more of the `hops`, if given, or else far off."""
         taken = np.vstack([runs.x, runs.failed, busy])
         x = taken[:0]
-        if origin is not None:
-            x = _hops(space, taken, origin, [ticket % len(space) for ticket in tickets], rng)
+        if hops is not None:
+            x = _hops(space, taken, hops.origin, hops.axes(tickets), rng)
         if not len(x):
             x = _far_points(space, runs, taken, len(tickets), rng)
         self.tickets = [*self.tickets, *tickets[: len(x)]][-TUNING.remembered :]
         self.fresh += len(x)
         return x
 
-    def choose_start(self, runs: RunHistory, visited: Array, ends: Array, level: float, *, hop: bool) -> int | None:
+    def choose_start(
+        self, runs: RunHistory, visited: Array, ends: Array, level: float, hops: Hops | None
+    ) -> int | None:
         """The row of a good run that may lie in a basin of its own: no better run, and no descent, has been near.
 
         It is an exploring run or one from elsewhere. A value within `level` of one of the `ends` marks a known plateau.
@@ -73,7 +76,7 @@ class Exploration:
         on_plateau = (np.abs(value[:, None] - ends) <= level).any(axis=1)
         room[from_descent | on_plateau] = 0
         suitable = isolated_rows(room)
-        if hop:
-            hopped = np.flatnonzero(np.isin(ticket, self.tickets[-self.fresh :]) & (room > TUNING.least_hop))
+        if hops is not None:
+            hopped = np.flatnonzero(np.isin(rank[compared], hops.turned) & (room > TUNING.least_hop))
             suitable = hopped if len(hopped) else suitable
         return int(rank[compared][suitable[0]]) if len(suitable) else None

@@ -9,6 +9,7 @@ from calibra.numerics import SAME_POINT, gaps, new_rows
 from calibra_search.restarts.basins import Basins, between
 from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.exploration import Exploration
+from calibra_search.restarts.hops import Hops
 from calibra_search.restarts.leads import leads
 from calibra_search.restarts.mirrors import mirror_images, rescaled
 from calibra_search.restarts.misfits import Misfits, ideal_outputs
@@ -72,10 +73,10 @@ class Starts:
         easier = [name for name, misfits in MISFITS.items() if self._misfits.suits(misfits[0])]
         return [*easier, "far", *(["emulator", "hop"] if has_rivals else [])]
 
-    def _explore(self, count: int, origin: Array | None = None) -> bool:
+    def _explore(self, count: int, hops: Hops | None) -> bool:
         requests, data = self._requests, self._data
         tickets = range(requests.asked, requests.asked + count)
-        x = self._exploration.propose(data.problem.space, data.runs, requests.busy, origin, tickets, requests.rng)
+        x = self._exploration.propose(data.problem.space, data.runs, requests.busy, hops, tickets, requests.rng)
         requests.add(x)
         return bool(len(x))
 
@@ -92,21 +93,23 @@ class Starts:
         """Towards a better fit. Values within `plateau` of a descent's end are on known ground."""
         requests, exploration, best = self._requests, self._exploration, self._basins.leader.centre
         source = self.sources.current or self.sources.choose(self._suitable(doubt, has_rivals))
-        origin = best if source == "hop" else None
+        hops = Hops(self._data, best) if source == "hop" else None
         self.has_ended_turn = False
         wanted = max(int(TUNING.explorers_per_axis * len(best)), 2) - exploration.fresh
-        if wanted > 0 and self._explore(min(wanted, requests.free), origin):
+        if wanted > 0 and self._explore(min(wanted, requests.free), hops):
             return None
+        if hops is not None and (swapped := self._from_swap(hops)) is not None:
+            return self._begun(swapped)
         found = self._from_emulator() if source == "emulator" else None
-        found = found or self._from_runs(source, preludes, plateau)
+        found = found or self._from_runs(source, preludes, plateau, hops)
         if found is None and (len(requests.busy) or wanted > 0):
-            self._explore(requests.free, origin)
+            self._explore(requests.free, hops)
             return None
         exploration.fresh, self.has_ended_turn = 0, True
         self.sources.end_turn()
         return found and self._begun(found)
 
-    def _from_runs(self, source: str, preludes: list[Descent], plateau: float) -> Descent | None:
+    def _from_runs(self, source: str, preludes: list[Descent], plateau: float, hops: Hops | None) -> Descent | None:
         """From a good run with no better one near it, as the source's first misfit values them."""
         misfits, best, runs = MISFITS.get(source, []), self._basins.leader.centre, self._data.runs
         ends = np.array([each.level for each in self._basins.descents])
@@ -114,10 +117,16 @@ class Starts:
             runs = self._misfits.under(misfits[0], best).runs
             ends = np.array([runs.value_at(each.centre) for each in self._basins.descents])
         visited = np.vstack([self._known, *(each.centre for each in preludes)])
-        row = self._exploration.choose_start(runs, visited, ends, plateau, hop=source == "hop")
+        row = self._exploration.choose_start(runs, visited, ends, plateau, hops)
         if row is None:
             return None
         return Descent.at(runs, runs.x[row], source=source, misfits=misfits, anchor=best if misfits else None)
+
+    def _from_swap(self, hops: Hops) -> Descent | None:
+        """Two cycles or peaks may each have the other's place, where its bounds keep it from fitting."""
+        swaps = hops.swaps()
+        swaps = swaps[gaps(swaps, self._used) > TUNING.least_hop]
+        return Descent.at(self._data.runs, swaps[0], source="hop") if len(swaps) else None
 
     def _best_outputs(self) -> Array:
         runs = self._data.runs

@@ -98,14 +98,17 @@ class RestartTuning:
 
     # Sources of starts
     first_hopes: tuple[tuple[str, float], ...] = (
+        ("hop", 1.8),
         ("early times", 1.0),
         ("running sums", 0.95),
         ("logarithms", 0.9),
         ("far", 0.85),
         ("emulator", 0.8),
-        ("hop", 0.75),
     )
-    """Each counts as one descent with this reward. They differ only to set the order of the first turns."""
+    """Each counts as one descent with this reward. They set the order of the first turns.
+
+    Hops wait until another basin has turned up, and then get two turns in one: they earn nothing by coming back.
+    """
     reward_for_best: float = 0.25
     """Beside 1 for a better fit: a source that finds the best again is of some use, and one that strays of none."""
     fewest_in_series: int = 8
@@ -117,8 +120,8 @@ class RestartTuning:
     """Of the least measured size. Below it, the scale is linear, so that an output of 0 still has a slope."""
     easier_floor: float = 0.03
     """Of the data's spread. An easier misfit that is this small has found its basin."""
-    easier_gain: float = 0.5
-    easier_runs: int = 6
+    easier_gain: float = 3.0
+    easier_runs: int = 2
     """And d, for each easier misfit: a few steps, since the likelihood's own descent follows."""
     few_parameters: int = 5
     """With more, an affordable design is too sparse to reveal much."""
@@ -153,6 +156,8 @@ class RestartTuning:
     """The next start is the best run that has this share of the most room that any has."""
     least_hop: float = 0.05
     """A shorter hop has not left the basin."""
+    turning_cosine: float = 0.7
+    """Over a hop along an amplitude it is 1, along a rate about 0.9, and along a period near 0."""
 
     # A stochastic simulator
     noisy_descent_share: float = 0.5
