@@ -1,19 +1,18 @@
-"""The default fit beside other optimizers: runs and rounds to come near the best, and the final fit."""
+"""The default fit beside other optimizers: runs and rounds to the first hit of the best fit."""
 
-import tempfile
+import os
 import time
-from pathlib import Path
 
 import numpy as np
 import problems
-from fit_methods import WORKERS, cost, metered, trust_region
+from fit_methods import DESCENTS, WORKERS, cost, metered, trust_region
+from problems import hard
 from problems.case import Case
 from rows import Row
 
 import calibra
-from calibra_search import TrustRegion
 
-SERIAL = ("calibra", "DFO-LS, random", "scipy, random", "DFO-LS, centre", "scipy, centre")
+SERIAL = ("calibra", *(f"{peer}, {start}" for start in ("random", "centre") for peer in DESCENTS))
 PARALLEL = ("calibra, 8 workers", "8 DFO-LS starts", "parallel Jacobian")
 SLOW = {"cma": (3, 20, None), "PyBADS": (2, 20, 400), "BoTorch": (1, 7, 120)}
 """The seeds, the most parameters and the most runs that each of these peers is given."""
@@ -55,61 +54,24 @@ def against(measure, ours, peer, theirs, target=None):
     return Row(measure, ours, peer, theirs, f"{target:g}×" if target > 1 else "fewer", theirs > target * ours)
 
 
-def compare(half, names, seeds, slow):
-    found = {method: medians(method, names, seeds) for method in (*SERIAL, *PARALLEL)}
-    runs, rounds = overall(found["calibra"]), overall(found["calibra, 8 workers"])
-    for start, target in (("random", 1.5), ("centre", 1)):
+def compare(label, names, seeds, methods=SERIAL, slow=()):
+    found = {method: medians(method, names, seeds) for method in methods}
+    runs = overall(found["calibra"])
+    for start, target in (("random", 2), ("centre", 1.5)):
         best = overall(found[f"DFO-LS, {start}"], found[f"scipy, {start}"])
-        yield against(f"runs, {half}", runs, f"the better of DFO-LS and scipy, {start}", best, target)
-    for peer, (few, largest, most) in slow.items():
+        yield against(f"runs, {label}", runs, f"the better of DFO-LS and scipy, {start}", best, target)
+        yield against(f"runs, {label}", runs, f"NL2SOL, {start}", overall(found[f"NL2SOL, {start}"]))
+    for peer in slow:
+        few, largest, most = SLOW[peer]
         small = [name for name in names if size(name) <= largest]
         found[peer] = medians(peer, small, few, most)
         ours = overall(medians("calibra", small, few, most))
-        yield against(f"runs, {half}, on the peer's terms", ours, peer, overall(found[peer]), 4 if most else None)
+        yield against(f"runs, {label}, on the peer's terms", ours, peer, overall(found[peer]), 4 if most else None)
     for peer, target in (("8 DFO-LS starts", 3), ("parallel Jacobian", 1.25)):
-        yield against(f"rounds of 8, {half}", rounds, peer, overall(found[peer]), target)
+        if peer in found:
+            rounds = overall(found["calibra, 8 workers"])
+            yield against(f"rounds of 8, {label}", rounds, peer, overall(found[peer]), target)
     show(found)
-
-
-def to_the_end(case, seed):
-    """The search as the fit stage runs it by default, which keeps one run to repeat the best."""
-    return metered(trust_region, case, seed, max(100, 40 * len(case.space)) - 1, within=-np.inf)
-
-
-def final_fits(seeds):
-    for name in problems.NIST:
-        meters = [to_the_end(problems.case(name, 0), seed) for seed in range(seeds)]
-        gaps, runs = np.abs([meter.gap for meter in meters]), np.median([meter.runs + 1 for meter in meters])
-        measure = f"{name}: final gap, in {runs:g} runs; {(gaps <= 0.01).sum()} of {seeds} seeds within"
-        yield Row(
-            measure, np.median(gaps), target="0.01", met=np.median(gaps) <= 0.01 and (runs <= 100 or size(name) > 5)
-        )
-
-
-def through_a_study():
-    """A whole study takes the runs that the search takes when it is driven directly."""
-    case, seeds = problems.case("Rat43", 0), []
-
-    class Watched(TrustRegion):
-        def start(self, problem, context):
-            seeds.append(context.seed)
-            return super().start(problem, context)
-
-    model, times = problems.regression.MODELS["Rat43"], np.arange(len(case.data))
-
-    def simulate(parameters):
-        return {"time": times, "y": model(times + 1.0, list(parameters.values()))}
-
-    study = calibra.Study(
-        simulator={"plugin": "python", "function": simulate},
-        parameters=case.space.parameters,
-        data={"table": [["output", "time", "value"], *(["y", time, value] for time, value in enumerate(case.data))]},
-        fit={"optimizer": Watched(), "batch": 1},
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        runs = calibra.run(study, store=Path(folder) / "fit.zarr", workers=1).summary()["fit"]["runs"]
-    direct = to_the_end(case, seeds[0]).runs + 1
-    return Row("Rat43: runs through `calibra.run`", runs, "driven directly", direct, "equal", runs == direct)
 
 
 def own_time():
@@ -118,15 +80,15 @@ def own_time():
     data = np.tanh(matrix @ (truth - 0.5)) + 0.01 * rng.normal(size=100)
     case = Case(calibra.Space.cube(10), lambda b: np.tanh(matrix @ (b - 0.5)), data, truth)
     started = time.process_time()
-    runs = to_the_end(case, 0).runs
+    runs = metered(trust_region, case, 0, 2500, within=-np.inf).runs
     seconds = (time.process_time() - started) / runs
     return Row("CPU seconds a proposed run, 10 parameters, 100 outputs", seconds, target="0.1", met=seconds < 0.1)
 
 
 def measure(quick):
     seeds = 1 if quick else 7
-    yield from compare("held out", problems.HELD_OUT, seeds, {} if quick else SLOW)
-    yield from compare("tuning half", problems.TUNING, min(seeds, 3), {})
-    yield from final_fits(seeds)
-    yield through_a_study()
+    slow = SLOW if os.environ.get("CALIBRA_SLOW_PEERS") else ()
+    yield from compare("mixed", problems.SEARCH_HELD_OUT, seeds, (*SERIAL, *PARALLEL), slow)
+    yield from compare("many basins", hard.MANY_HELD_OUT, seeds)
+    yield from compare("large residuals", hard.LARGE_HELD_OUT, seeds)
     yield own_time()

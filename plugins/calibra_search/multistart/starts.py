@@ -31,7 +31,7 @@ class Starts:
         else:
             return None
         self.visit(start)
-        return start
+        return np.asarray(start)
 
     def visit(self, x: Array) -> None:
         """Note that a descent has been at x (d,)."""
