@@ -186,13 +186,13 @@ def test_a_fit_begins_even_if_the_centre_and_most_of_the_box_fail():
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(("dimensions", "most_failures"), [(1, 18), (4, 45)])
-def test_an_optimum_at_the_edge_of_failure_is_reached_in_few_failed_runs(dimensions, most_failures, seed):
+@pytest.mark.parametrize(("dimensions", "batch", "most_failures"), [(1, 1, 18), (1, 8, 25), (4, 1, 45)])
+def test_an_optimum_at_the_edge_of_failure_is_reached_in_few_failed_runs(dimensions, batch, most_failures, seed):
     def model(b):
         return np.where(b.mean() > 0.55, np.nan, b)
 
-    data = np.linspace(0.9, 0.6, dimensions)
-    fit = Fit(space_of(*[(0, 1)] * dimensions), model, data, Gaussian(sd=0.03), budget=1000, seed=seed).run()
+    space, data = space_of(*[(0, 1)] * dimensions), np.linspace(0.9, 0.6, dimensions)
+    fit = Fit(space, model, data, Gaussian(sd=0.03), budget=1000, batch=batch, seed=seed).run()
     assert fit.least < fit.value(data - data.mean() + 0.55 - 1e-9) + 0.25
     assert fit.stopped == "converged" and np.isnan(fit.runs.value).sum() <= most_failures
 

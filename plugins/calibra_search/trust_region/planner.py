@@ -165,6 +165,8 @@ class Planner:
 
     def _follow_edge(self, surrogate: Surrogate, edge: Edge, region: Region, goal: Array, least_gain: float) -> None:
         """Run just inside the minima that plausible edges allow, for as long as those promise a gain."""
+        # A run tells only its side of the edge, so more than one for each axis would tell the same.
+        self._wanted = max(min(self._wanted, len(goal)), len(self._descent.trials))
         _, gradient, matrix = surrogate.quadratic(goal)
         sides = edge.draws(self._rng, max(TUNING.edge_draws, self._room))
         held = self._space.integer
