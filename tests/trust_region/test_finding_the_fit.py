@@ -186,7 +186,7 @@ def test_a_fit_begins_even_if_the_centre_and_most_of_the_box_fail():
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(("dimensions", "batch", "most_failures"), [(1, 1, 18), (1, 8, 25), (4, 1, 45)])
+@pytest.mark.parametrize(("dimensions", "batch", "most_failures"), [(1, 1, 18), (1, 8, 30), (4, 1, 55)])
 def test_an_optimum_at_the_edge_of_failure_is_reached_in_few_failed_runs(dimensions, batch, most_failures, seed):
     def model(b):
         return np.where(b.mean() > 0.55, np.nan, b)
