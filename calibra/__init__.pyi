@@ -3,6 +3,7 @@ from .api.numerics import emulate as emulate, minimize as minimize
 from .api.result import Result as Result, open as open
 from .api.running import run as run
 from .core.compiling import compile_once as compile_once
+from .core.dates import Calendar as Calendar, plain_times as plain_times, time_in_words as time_in_words
 from .core.errors import StoppedError as StoppedError, StudyError as StudyError
 from .core.exits import explain_exit as explain_exit
 from .core.fingerprint import (
@@ -10,7 +11,7 @@ from .core.fingerprint import (
     file_fingerprint as file_fingerprint,
     source_fingerprint as source_fingerprint,
 )
-from .core.observations import Cell as Cell, Observations as Observations
+from .core.observations import Cell as Cell, Observations as Observations, missing_codes as missing_codes
 from .core.priors import Lognormal as Lognormal, Prior as Prior
 from .core.settings import (
     Plugin as Plugin,
@@ -69,6 +70,8 @@ from .kinds.charts.tables import (
     sheets as sheets,
     taken as taken,
     thinned as thinned,
+    time_axis as time_axis,
+    with_dates as with_dates,
 )
 from .kinds.context import Pool as Pool, StageContext as StageContext
 from .kinds.emulator import Emulator as Emulator

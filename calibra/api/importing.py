@@ -5,9 +5,11 @@ import re
 import time
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from calibra.core.dates import DATE
 from calibra.core.errors import InputError
 from calibra.core.runs import TIME, Outcome
 from calibra.core.values import Array, Mask, suggest
@@ -17,7 +19,7 @@ from calibra.engine.pool import Readings, assemble
 from calibra.execution.model import check_outputs, failure, flatten
 from calibra.kinds.simulator import RunFailedError
 from calibra.numerics.uniformity import space_filling
-from calibra.report.columns import Heading
+from calibra.report.columns import DATED_TIME, Heading
 from calibra.store.table import IMPORTED, Facts, Runs
 from calibra.study.calibration import Calibration
 from calibra.study.loading import load_study
@@ -186,7 +188,7 @@ def _outcomes(table: Table, columns: _Columns) -> list[Outcome]:
 def _by_condition(cells: list[tuple[Heading, float]]) -> dict[str, dict[str, object]]:
     """One run's cells as a simulator would have returned them."""
     outputs: dict[str, dict[str, object]] = {}
-    series: dict[str, dict[str, dict[float, float]]] = {}
+    series: dict[str, dict[str, dict[Any, float]]] = {}
     for heading, value in cells:
         own = outputs.setdefault(heading.condition, {})
         if (place := heading.position if heading.time is None else heading.time) is None:
@@ -196,4 +198,7 @@ def _by_condition(cells: list[tuple[Heading, float]]) -> dict[str, dict[str, obj
     for condition, named in series.items():
         places = sorted({place for each in named.values() for place in each})
         outputs[condition] |= {TIME: places} | {k: [v.get(at, np.nan) for at in places] for k, v in named.items()}
+        own = outputs[condition]
+        if DATED_TIME in own or isinstance(places[0], str):
+            own[TIME] = np.array(own.pop(DATED_TIME, places)).astype(DATE)
     return outputs

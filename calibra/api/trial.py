@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from calibra.core.dates import Calendar
 from calibra.core.errors import InputError, StudyError
 from calibra.core.labels import labels_of
 from calibra.core.observations import Cell
@@ -32,6 +34,11 @@ class TrialRun:
     neg_log_likelihood: float | None
     """None without data; NaN if the outputs are not valid for the likelihood."""
 
+    @property
+    def calendar(self) -> Calendar | None:
+        """That of the outputs' times, if the simulator returned them as dates."""
+        return (self.calibration.calendar or Calendar()) if labels_of(self.outcome.layout).has_dates else None
+
 
 def _with_fixed(study: Study, chosen: Mapping[str, float]) -> Study:
     """The study with other values for fixed parameters, and for inputs that conditions set to a number."""
@@ -42,6 +49,15 @@ def _with_fixed(study: Study, chosen: Mapping[str, float]) -> Study:
         for condition, own in study.conditions.items()
     }
     return study.model_copy(update={"parameters": parameters, "conditions": conditions})
+
+
+def best_values(store: Path) -> dict[str, float]:
+    """The stored best fit, with what screening held; of an unfinished fit, the best so far."""
+    from calibra.api.result import open as open_result
+
+    result = open_result(store)
+    held: dict[str, float] = result.summary().get("fit", {}).get("held", {})
+    return {str(name): value for name, value in result.fit.items()} | held
 
 
 def try_once(job: Job, study: Study, chosen: Mapping[str, float]) -> TrialRun:
@@ -64,7 +80,7 @@ def try_once(job: Job, study: Study, chosen: Mapping[str, float]) -> TrialRun:
     if outcome.cause:
         raise StudyError(f"The run failed ({outcome.cause}):\n\n{outcome.message}")
     labels, returned = labels_of(outcome.layout), np.ones(len(outcome.values), dtype=bool)
-    outputs = returned_cells(labels, outcome.values, returned)
+    outputs = returned_cells(labels, outcome.values, returned, calibration.calendar)
     with np.errstate(all="ignore"):
         y = _read(calibration, outcome)
         return TrialRun(calibration, space.name(values), outcome, outputs, y, _score(loss, y, chosen) if loss else None)

@@ -134,13 +134,16 @@ def check(study: StudyPath) -> None:
 def simulate(
     study: StudyPath,
     chosen: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter.")] = None,
+    best: Annotated[bool, typer.Option("--best", help="Start from the stored best fit.")] = False,
+    store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Make one run, at the defaults unless set. Nothing is stored."""
     from calibra.cli.display import print_results
     from calibra.cli.trials import describe_trial, summarise_trial, trial
 
-    if (tried := trial(study, chosen or [])) and as_json:
+    best_in = (store or study.with_suffix(".zarr")) if best else None
+    if (tried := trial(study, chosen or [], best_in)) and as_json:
         _print_json(summarise_trial(tried))
     elif tried:
         print_results([describe_trial(tried)])

@@ -4,8 +4,11 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from calibra.api.cost import Cost, costs
-from calibra.api.trial import TrialRun, try_once
+from calibra.api.trial import TrialRun, best_values, try_once
+from calibra.core.dates import time_in_words
 from calibra.core.errors import InputError
 from calibra.core.words import counted, duration, number
 from calibra.execution.job import available_cores, join_job
@@ -29,14 +32,20 @@ def _assignment(text: str) -> tuple[str, float]:
     return name.strip(), value
 
 
-def trial(study: Path, assignments: list[str]) -> TrialRun | None:
-    """The run, on the job's master."""
+def trial(study: Path, assignments: list[str], best_in: Path | None = None) -> TrialRun | None:
+    """The run, on the job's master. What is not assigned is as in the best fit of that store, or at its default."""
     with join_job() as job:
-        return try_once(job, load_study(study), dict(map(_assignment, assignments))) if job else None
+        if not job:
+            return None
+        best = best_values(best_in) if best_in else {}
+        return try_once(job, load_study(study), best | dict(map(_assignment, assignments)))
 
 
 def summarise_trial(tried: TrialRun) -> Any:
     outputs = [cell._asdict() | {"value": value} for cell, value in tried.outputs]
+    if calendar := tried.calendar:
+        dates = calendar.words(np.array([cell.time for cell, _ in tried.outputs], dtype=float)).tolist()
+        outputs = [each | {"time": date or None} for each, date in zip(outputs, dates, strict=True)]
     return json_ready({"outputs": outputs, "neg_log_likelihood": tried.neg_log_likelihood})
 
 
@@ -50,9 +59,14 @@ def _likelihood(tried: TrialRun) -> list[str]:
 
 def describe_trial(tried: TrialRun) -> Section:
     at = ", ".join(f"{name} = {number(value, 6)}" for name, value in tried.parameters.items()) or "the fixed values"
-    columns = ["output", "condition", "time", "value"]
+    columns, calendar = ["output", "condition", "time", "value"], tried.calendar
     rows = [
-        [cell.output, cell.condition or "", "" if cell.time is None else number(cell.time, 6), number(value, 6)]
+        [
+            cell.output,
+            cell.condition or "",
+            "" if cell.time is None else time_in_words(cell.time, calendar),
+            number(value, 6),
+        ]
         for cell, value in tried.outputs[:_MOST_ROWS]
     ]
     used = [j for j in range(len(columns)) if any(row[j] for row in rows)]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from calibra.core.dates import DATES
 from calibra.core.values import Indices
 
 SCALAR = -1
@@ -37,6 +38,10 @@ class Quantity(NamedTuple):
     @property
     def is_field(self) -> bool:
         return bool(self.attributes) and "grid" in json.loads(self.attributes)
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.attributes) and DATES.items() <= json.loads(self.attributes).items()
 
     def in_layout(self, length: int) -> list[Any]:
         attributes = [json.loads(self.attributes)] if self.attributes else []
@@ -101,6 +106,10 @@ class Labels(Sequence[Label]):
         """The columns with this condition, or this name, in order."""
         chosen = [each.quantity.condition == condition or each.quantity.name == name for each in self.stretches]
         return np.flatnonzero(np.repeat(chosen, np.diff(self._starts)))
+
+    @property
+    def has_dates(self) -> bool:
+        return any(each.quantity.is_dated for each in self.stretches)
 
     def __len__(self) -> int:
         return self._starts[-1]

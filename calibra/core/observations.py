@@ -1,12 +1,30 @@
 """Measurements, and the simulator outputs that they belong to."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from calibra.core.dates import Calendar
 from calibra.core.values import Array, Indices, Mask
+
+_MISSING_CODE = re.compile(r"-99+(\.9+)?|999+(\.9+)?|-?3276[78]|-?[\d.]+e\+[2-9]\d|-8888*|-7777*")
+_FEWEST_BESIDE_CODE = 2
+
+
+def missing_codes(values: Array) -> list[float]:
+    """Those that loggers and archives write for a missing value, such as -999, and that lie far from all the rest."""
+    distinct = np.unique(values)
+    # Codes lie at the ends, and a file has few of them.
+    codes = {
+        each for each in (*distinct[:3].tolist(), *distinct[-3:].tolist()) if _MISSING_CODE.fullmatch(f"{each:.8g}")
+    }
+    rest = distinct[~np.isin(distinct, list(codes))]
+    if len(rest) < _FEWEST_BESIDE_CODE:
+        return []
+    return sorted(each for each in codes if np.abs(rest - each).min() > np.ptp(rest) or each < 0 <= rest[0])
 
 
 class Cell(NamedTuple):
@@ -23,7 +41,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """n measurements in natural units. Every field but `source` and `omitted` has length n."""
+    """n measurements in natural units. Every field but `source`, `omitted` and `calendar` has length n."""
 
     cell: tuple[Cell, ...]
     value: Array
@@ -37,6 +55,8 @@ class Observations:
     source: str = "data"
     omitted: int = 0
     """How many blank values were left out."""
+    calendar: Calendar | None = None
+    """Which dates the cells' times are, if they are any."""
 
     def __len__(self) -> int:
         return len(self.cell)

@@ -105,7 +105,7 @@ class Readings:
         with np.errstate(all="ignore"):
             row = rows[np.isfinite(transform(whole.outputs[np.ix_(rows, own)])).sum(1).argmax()]
             # Of an event's two values the later stays, as the reader will take it.
-            found = dict(returned_cells(runs.output_labels, whole.outputs[row], whole.returned[row]))
+            found = dict(returned_cells(runs.output_labels, whole.outputs[row], whole.returned[row], None))
             finite = np.isfinite(transform(np.array(list(found.values()))))
         conditions = self.calibration.study.inputs
         kept = (cell for cell, keep in zip(found, finite, strict=True) if keep and cell.condition in conditions)

@@ -2,6 +2,7 @@
 
 import platform
 import time
+from dataclasses import asdict
 from importlib.metadata import entry_points, version
 from pathlib import Path
 
@@ -52,6 +53,8 @@ def record(calibration: Calibration, source: Path | None, earlier: Document | No
     columns["group"] = np.array([group or "" for group in seen.group], dtype=str)
     columns |= cell_columns(seen.cell) | {"stated_sd": study.likelihood.stated_sd(seen)}
     arrays = {name: (("observation",), each) for name, each in columns.items()}
+    if seen.calendar:
+        attributes["calendar"] = asdict(seen.calendar)
     return Document(attributes | {"source": Path(seen.source).name, "omitted": seen.omitted}, dict(arrays))
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from calibra.core.dates import Calendar
 from calibra.core.observations import Cell, Observations
 from calibra.core.values import Array, Indices
 from calibra.core.words import Description
@@ -144,7 +145,14 @@ class Recorded:
             row=record["row"],
             source=record.attributes["source"],
             omitted=record.attributes["omitted"],
+            calendar=self.calendar,
         )
+
+    @cached_property
+    def calendar(self) -> Calendar | None:
+        if own := self.document.attributes.get("calendar"):
+            return Calendar(**own)
+        return Calendar() if self._runs is not None and self._runs.output_labels.has_dates else None
 
     def description(self, key: str) -> Description:
         if own := self.document.attributes.get("descriptions", {}).get(key):
@@ -167,4 +175,5 @@ class Recorded:
         if (returned != returned[0]).any():
             return []
         # About the first run, which leaves the times as they are.
-        return returned_cells(stored.output_labels, outputs[0] + (outputs - outputs[0]).mean(0), returned[0])
+        mean = outputs[0] + (outputs - outputs[0]).mean(0)
+        return returned_cells(stored.output_labels, mean, returned[0], self.calendar)

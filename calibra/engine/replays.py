@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from calibra.core.dates import DATE, plain_times
 from calibra.core.labels import SCALAR, Label, labels_of
 from calibra.core.runs import Outcome
 from calibra.core.values import Array, Indices
@@ -35,7 +36,7 @@ def setup_of(wiring: Wiring, times: Mapping[str | None, Array]) -> list[dict[str
         {
             "name": condition,
             "whole": {name: isinstance(value, int) for name, value in inputs.items()},
-            "times": times.get(condition, np.empty(0)).tolist(),
+            "times": plain_times(times.get(condition, np.empty(0))),
         }
         for condition, inputs in wiring.by_condition(wiring.space.defaults).items()
     ]
@@ -123,7 +124,9 @@ class Replays:
             whole = {name for name in own if known["whole"].get(name) and own[name].is_integer()}
             in_order = (name for name in known["whole"] | own if name in own)
             inputs[condition or None] = {name: int(own[name]) if name in whole else own[name] for name in in_order}
-            times[condition or None] = np.array(known["times"], dtype=float)
+            times[condition or None] = np.array(
+                known["times"], dtype=DATE if str in map(type, known["times"]) else float
+            )
         return Request(inputs, times, partial=bool(runs.facts["completes"][row] >= 0))
 
 

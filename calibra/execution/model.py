@@ -1,5 +1,6 @@
 """One run: every condition simulated, and the outputs checked and flattened."""
 
+import datetime
 import json
 import os
 import random
@@ -15,8 +16,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
+from calibra.core.dates import ASK_FOR_ORIGIN, DATE, DATES, date_numbers
 from calibra.core.errors import StudyError
 from calibra.core.exits import KILLED, explain_exit
 from calibra.core.labels import SCALAR
@@ -28,10 +30,15 @@ from calibra.execution.environment import SCRATCH
 from calibra.execution.watch import current_watch
 from calibra.kinds.simulator import RunContext, RunFailedError, Simulator
 from calibra.study.wiring import Inputs, Wiring
+from calibra.tables.dates import read_dates
 
 MOST_OUTPUTS = 1_000_000
 _LONGEST_MESSAGE = 6000
-_layout = lru_cache(maxsize=16)(json.dumps)
+
+
+@lru_cache(maxsize=16)
+def _layout(stretches: tuple[tuple[Any, ...], ...]) -> str:
+    return json.dumps([[*stretch, DATES] if is_dated else stretch for *stretch, is_dated in stretches])
 
 
 def failure(cause: str, message: str, seconds: float = 0.0) -> Outcome:
@@ -107,6 +114,9 @@ class WiredSimulator:
             raise
         except (Exception, SystemExit) as error:
             outcome = failure(type(error).__name__, _own_traceback(error))
+        if outcome.cause and not outputs and any(each.times.dtype.kind == "M" for each in contexts):
+            hint = f"The data have dates, so the simulator's times are dates too. For numbers, {ASK_FOR_ORIGIN}."
+            outcome = outcome._replace(message=f"{outcome.message}\n{hint}")
         for context in contexts:
             if "workdir" in vars(context):
                 os.chdir(self._home)  # The simulator may have moved into the folder.
@@ -130,11 +140,11 @@ def _with_accesses(outcome: Outcome) -> Outcome:
     return outcome._replace(accesses=accesses) if accesses else outcome
 
 
-def flatten(outputs: Mapping[str, Mapping[str, Array]], *, partial: bool = False) -> Outcome:
+def flatten(outputs: Mapping[str, Mapping[str, NDArray[Any]]], *, partial: bool = False) -> Outcome:
     """The outcome of a run that gave these outputs in each condition."""
     named = [(condition, name, each) for condition, own in outputs.items() for name, each in own.items()]
-    layout = _layout(tuple((condition, name, len(each) if each.ndim else SCALAR) for condition, name, each in named))
-    values = np.concatenate([each for _, _, each in named], axis=None)
+    layout = _layout(tuple((*names, len(each) if each.ndim else SCALAR, each.dtype == DATE) for *names, each in named))
+    values = np.concatenate([date_numbers(each) if each.dtype == DATE else each for *_, each in named], axis=None)
     if len(values) > MOST_OUTPUTS:
         raise _bad(f"{len(values):,} numbers, and the limit is {MOST_OUTPUTS:,} a run. Return fewer")
     if partial or any(name != TIME and np.isfinite(each).any() for _, name, each in named):
@@ -153,9 +163,10 @@ def check_outputs(returned: Any) -> dict[str, Array]:
     outputs = {}
     for name, value in returned.items():
         try:
-            output = np.array(value, dtype=float) if isinstance(value, float) else _real(value)
+            output = np.array(value, dtype=float) if isinstance(value, float) else _real(value, is_time=name == TIME)
         except (TypeError, ValueError):
-            raise _bad(f"{name} as {value!r:.60}. Return a real number or a 1-D series of them") from None
+            wanted = "numbers or dates" if name == TIME else "a real number or a 1-D series of them"
+            raise _bad(f"{name} as {value!r:.60}. Return {wanted}") from None
         if output.ndim > 1:
             raise _bad(f"{name} with the shape {output.shape}. Return each series as an output of its own")
         outputs[str(name)] = output
@@ -173,9 +184,14 @@ def check_outputs(returned: Any) -> dict[str, Array]:
     return outputs
 
 
-def _real(value: Any) -> Array:
+def _real(value: Any, *, is_time: bool) -> NDArray[Any]:
     array = np.asarray(masked_as_nan(value))
-    if value is None or array.dtype.kind in "cUS":  # numpy would convert these, silently or wrongly.
+    if is_time and array.dtype == object and array.size and isinstance(array.flat[0], datetime.date):
+        # As a clock with the first one's offset from UTC shows them, like the data's.
+        array = read_dates([each.isoformat() for each in array.flat]).at_offset().reshape(array.shape)
+    if is_time and array.dtype.kind == "M":
+        return array.astype(DATE)
+    if value is None or array.dtype.kind in "cUSMm":  # numpy would convert these, silently or wrongly.
         raise TypeError
     return array.astype(float)
 

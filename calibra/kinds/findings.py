@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from calibra.core.dates import Calendar
 from calibra.core.observations import Cell, Observations
 from calibra.core.values import Array, Indices
 from calibra.core.words import Description
@@ -100,6 +101,10 @@ class StudyRecord(Protocol):
     @property
     def observations(self) -> Observations | None:
         """The data. Their `sd` is the likelihood's `stated_sd`."""
+
+    @property
+    def calendar(self) -> Calendar | None:
+        """Which dates the cells' times are, if they are any."""
 
     @property
     def sd_column(self) -> Array:

@@ -19,7 +19,7 @@ Parameters: TypeAlias = Mapping[str, float]
 """Every input of one condition, by name and in natural units. Integer parameters are int."""
 
 Outputs: TypeAlias = Mapping[str, ArrayLike]
-"""Numbers, or 1-D series along the output `time`."""
+"""Numbers, or 1-D series along the output `time`, which may be dates."""
 
 
 class RunFailedError(Exception):
@@ -49,7 +49,10 @@ class RunContext:
         self.condition = condition
         """The condition's name, or None in a study without conditions."""
         self.times = np.empty(0) if times is None else times
-        """The sorted times at which this condition is observed; empty without data."""
+        """The sorted times at which this condition is observed; empty without data.
+
+        They are `datetime64` if the data have dates, and the study states no origin.
+        """
         self.observed = observed
         """The names of the outputs that the data measure, in any condition; None without data."""
         self.used_seed = False

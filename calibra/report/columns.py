@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
 
 import numpy as np
 
+from calibra.core.dates import DATE, plain_times
 from calibra.core.labels import SCALAR
 from calibra.core.runs import TIME
 from calibra.core.values import Array, Indices, Mask
@@ -19,7 +20,12 @@ if TYPE_CHECKING:
 
 _RESERVED = ("run", "status")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")
-_HEADING = re.compile(r"(?:(parameter|output):)?(.+?)(?:@([-+]?[\d.]+(?:e[-+]?\d+)?)|#(\d+))?", re.DOTALL)
+_HEADING = re.compile(
+    r"(?:(parameter|output):)?(.+?)(?:@(\d{4}-\d\d-[\dT:.]+|[-+]?[\d.]+(?:e[-+]?\d+)?)|#(\d+))?", re.DOTALL
+)
+_ISO = re.compile(r"\d{4}-\d\d-")
+DATED_TIME = "microseconds since 1970"
+"""The name of a time that is dates, where series are numbered by position."""
 _SPARSEST = 4
 """Series line up by time while that makes at most this many times more columns than by position."""
 
@@ -30,11 +36,12 @@ class Heading(NamedTuple):
     kind: Literal["parameter", "output"] | None
     name: str
     condition: str = ""
-    time: float | None = None
+    time: float | str | None = None
+    """A number, or an ISO date."""
     position: int | None = None
 
     def __str__(self) -> str:
-        place = f"#{self.position}" if self.position is not None else "" if self.time is None else f"@{self.time!r}"
+        place = f"#{self.position}" if self.position is not None else "" if self.time is None else f"@{self.time}"
         kind = f"{self.kind}:" if self.kind else ""
         return kind + self.name + (f"[{self.condition}]" if self.condition else "") + place.removesuffix(".0")
 
@@ -44,7 +51,8 @@ class Heading(NamedTuple):
         kind, name, time, position = match.groups() if match else (None, text, None, None)
         condition = next((each for each in conditions if name.endswith(f"[{each}]")), "")
         name = name.removesuffix(f"[{condition}]") if condition else name
-        return cls(kind, name, condition, float(time) if time else None, int(position) if position else None)  # type: ignore[arg-type]
+        when = time if not time or _ISO.match(time) else float(time)
+        return cls(kind, name, condition, when, int(position) if position else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +87,7 @@ def _input_columns(runs: Runs) -> list[Column]:
 
 def _output_columns(runs: Runs) -> list[Column]:
     series: dict[tuple[str, str], Indices] = {}
-    columns = []
+    columns, is_dated = [], runs.output_labels.has_dates
     for quantity, own in runs.output_labels.columns.items():
         condition, name = quantity[:2]
         if quantity.is_number:
@@ -93,11 +101,15 @@ def _output_columns(runs: Runs) -> list[Column]:
     for (condition, name), own in series.items():
         values, present, axis = runs.outputs[:, own], runs.returned[:, own], axes[condition]
         if not by_time or axis is None:
-            headings = [Heading("output", name, condition, position=each) for each in range(len(own))]
+            shown = DATED_TIME if is_dated and name == TIME else name
+            headings = [Heading("output", shown, condition, position=each) for each in range(len(own))]
         elif name == TIME:
             continue
         else:
-            headings = [Heading("output", name, condition, time) for time in axis.tolist()]
+            headings = [
+                Heading("output", name, condition, time)
+                for time in plain_times(axis.astype(DATE) if is_dated else axis)
+            ]
             run, step = np.nonzero(present)
             place = np.searchsorted(axis, runs.outputs[:, series[condition, TIME]][run, step])
             lined_up, present = np.full((len(runs), len(axis)), np.nan), np.zeros((len(runs), len(axis)), dtype=bool)
@@ -171,5 +183,7 @@ def as_dataset(runs: Runs) -> "xarray.Dataset":
         taken = name in data or axes.get(name)
         data[f"{name} ({', '.join(dimensions) or 'number'})" if taken else name] = ("run", *dimensions), values
     coordinates = {"run": facts["run"]} | {axis: list(labels) for axis, labels in axes.items() if labels}
+    if "time" in coordinates and runs.output_labels.has_dates:
+        coordinates["time"] = np.array(coordinates["time"], dtype=DATE)
     more = {name: ("run", values) for name, values in extras.items() if name not in data}
     return xarray.Dataset(data, coordinates | more)

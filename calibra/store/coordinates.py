@@ -4,30 +4,14 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from calibra.core.dates import DATE, DATES
 from calibra.core.fingerprint import digest
 from calibra.core.labels import Quantity
 from calibra.core.values import Array
 from calibra.store.document import Document
 from calibra.store.records import pack
-
-DATES = {"units": "microseconds since 1970-01-01"}
-"""The attributes of an output whose values are dates."""
-_DATE = np.dtype("datetime64[us]")
-
-
-def date_numbers(dates: NDArray[np.datetime64]) -> Array:
-    """Dates as an output's values, with NaN for NaT. Raises rather than round one."""
-    numbers = np.where(np.isnat(dates), np.nan, dates.astype(_DATE).astype(np.int64))
-    if not np.array_equal(_dates(numbers), dates, equal_nan=True):
-        raise ValueError("a date is finer than a store can hold. Round the dates to milliseconds")
-    return numbers
-
-
-def _dates(numbers: Array) -> NDArray[np.datetime64]:
-    return numbers.astype(_DATE)
 
 
 def grid(sizes: Mapping[str, int], coordinates: Mapping[str, tuple[tuple[str, ...], Any]]) -> tuple[str, Document]:
@@ -45,4 +29,4 @@ def as_returned(quantity: Quantity, values: Array, documents: Mapping[str, Docum
     attributes = json.loads(quantity.attributes or "{}")
     if "grid" in attributes:
         values = values.reshape(len(values), *documents[attributes["grid"]].attributes["shape"])
-    return _dates(values) if DATES.items() <= attributes.items() else values
+    return values.astype(DATE) if DATES.items() <= attributes.items() else values

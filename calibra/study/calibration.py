@@ -6,7 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from calibra.core.dates import Calendar
 from calibra.core.errors import InputError
 from calibra.core.fingerprint import class_fingerprint, digest, plugin_fingerprint, value_fingerprint
 from calibra.core.observations import Cell
@@ -53,7 +55,15 @@ class Calibration:
         # Without data there are no stated times to insist on, and runs may each choose their own.
         self.interpolate = study.data.interpolate if study.data else True
         at_event = study.data.at_event if study.data else "after"
-        self.reader = partial(CellReader, interpolate=self.interpolate, at_event=at_event)
+        self.calendar = None if self.observations is None else self.observations.calendar
+        calendar = self.calendar if study.data else Calendar()
+        self.reader = partial(
+            CellReader,
+            interpolate=self.interpolate,
+            at_event=at_event,
+            calendar=calendar,
+            are_observed=bool(study.data),
+        )
         """Makes the reader of these cells from runs with these labels. It is light enough to send to a worker."""
         for stage in study.stages.values():
             stage.check(self.space, self.loss)
@@ -61,9 +71,12 @@ class Calibration:
             raise InputError(f"parameters.{both.pop()}: the likelihood has a parameter of this name. Rename yours.")
 
     @property
-    def times(self) -> dict[str | None, Array]:
-        """The sorted times at which each condition is observed."""
-        return times_of(self.loss.cells if self.loss else ())
+    def times(self) -> dict[str | None, NDArray[Any]]:
+        """The sorted times at which each condition is observed, as the simulator takes them: numbers, or dates."""
+        times, calendar = times_of(self.loss.cells if self.loss else ()), self.calendar
+        if calendar is None or calendar.is_stated:
+            return times
+        return {condition: calendar.dates(own) for condition, own in times.items()}
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
@@ -74,7 +87,7 @@ class Calibration:
         seen, likelihood = self.observations, self.study.likelihood
         data = None if seen is None else [seen.cell, seen.value, seen.sd, seen.group, seen.censored]
         at_event = self.study.data.at_event if self.study.data else None
-        return [data, self.interpolate, type(likelihood).__name__, likelihood, at_event]
+        return [data, self.interpolate, type(likelihood).__name__, likelihood, at_event, repr(self.calendar)]
 
     def _problem_of(self, name: str) -> str:
         """A digest of the parameters and data, and of a stage's settings and the conditions that it reads."""

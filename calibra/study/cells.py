@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from calibra.core.dates import ASK_FOR_ORIGIN, DATE, Calendar, time_in_words
 from calibra.core.labels import SCALAR, Labels
 from calibra.core.observations import Cell
 from calibra.core.runs import TIME
@@ -85,11 +86,23 @@ class _Axis:
 
 
 class CellReader:
-    """Reads m cells from runs whose outputs have a column for each of `labels`."""
+    """Reads m cells from runs whose outputs have a column for each of `labels`.
+
+    Cells that are not observed came from the runs themselves, so their times suit the simulator's either way.
+    """
 
     def __init__(
-        self, cells: Sequence[Cell], labels: Labels, *, interpolate: bool, at_event: Side | None = None
+        self,
+        cells: Sequence[Cell],
+        labels: Labels,
+        *,
+        interpolate: bool,
+        at_event: Side | None = None,
+        calendar: Calendar | None = None,
+        are_observed: bool = True,
     ) -> None:
+        self._calendar = calendar
+        self._wants_dates = calendar is not None and not calendar.is_stated and are_observed
         self._cells, self._labels = _in_simulator_case(cells, labels), labels
         self._interpolate, self._at_event = interpolate, at_event
         self._times = labels.where(name=TIME)
@@ -133,8 +146,9 @@ class CellReader:
                 cell, values = self._cells[j], outputs[columns]
                 other = next(each for each in values[::-1] if not _agree(np.array([values[0], each])))
                 reason = (
-                    f"time {time:.10g} has two values of {cell.output} in the simulator's outputs, {values[0]:.10g} "
-                    f'and then {other:.10g}, as at an event. Choose with at_event = "before" or "after" under [data].'
+                    f"time {self._in_words(time)} has two values of {cell.output} in the simulator's outputs, "
+                    f"{values[0]:.10g} and then {other:.10g}, as at an event. "
+                    'Choose with at_event = "before" or "after" under [data].'
                 )
                 found.append(Gap(cell, reason, True))
         return found
@@ -147,12 +161,15 @@ class CellReader:
 
     def _make_plan(self, outputs: Array, returned: Mask) -> _Plan:
         columns = columns_by_output(self._labels, returned)
-        axes = {condition: _Axis(outputs[own]) for (condition, name), own in columns.items() if name == TIME}
+        times = _times_by_condition(self._labels, outputs, returned, self._calendar)
+        axes = {condition: _Axis(own) for condition, (own, _) in times.items()}
         count = len(self._cells)
         plan = _Plan(np.zeros(count, np.intp), np.zeros(count, np.intp), np.full(count, np.nan), [], [])
         for j, cell in enumerate(self._cells):
             condition = cell.condition or ""
             found = self._in_output(cell, columns)
+            if found is None and (mismatch := self._mismatch(is_dated=times[condition][1])):
+                found = Gap(cell, mismatch, True)
             if found is None and cell.time is not None:
                 axis = axes[condition]
                 found = self._in_series(cell, cell.time, axis)
@@ -167,6 +184,21 @@ class CellReader:
             elif found is not None:
                 plan.before[j], plan.after[j], plan.weight[j] = found.before, found.after, found.weight
         return plan
+
+    def _mismatch(self, *, is_dated: bool) -> str | None:
+        """Why the simulator's times cannot be compared with the data's."""
+        if is_dated and self._calendar is None:
+            return (
+                "the simulator returns dates, but the data's times are numbers. Set origin, the date at which the "
+                "data's time is 0, and time_unit under [data]."
+            )
+        if not is_dated and self._wants_dates:
+            return f"the data have dates, but the simulator's times are numbers. Return dates, or {ASK_FOR_ORIGIN}."
+        return None
+
+    def _in_words(self, time: float) -> str:
+        """As the simulator has it."""
+        return time_in_words(time, self._calendar if self._labels.has_dates else None)
 
     def _in_output(self, cell: Cell, columns: dict[tuple[str, str], Indices]) -> _Place | Gap | None:
         """The cell's column, or None if it is to be looked for along a series."""
@@ -184,6 +216,8 @@ class CellReader:
                 return _Place(own[0], own[0])
             return Gap(cell, f"the simulator returns {cell.output} as a series. Give the observation's time.", True)
         if self._labels[own[0]].position == SCALAR and len(columns.get((condition, TIME), ())) != 1:
+            if self._wants_dates:  # The dates only tell when each replicate was taken.
+                return _Place(own[0], own[0])
             return Gap(cell, f"the simulator returns {cell.output} as one number. Leave the time blank.", True)
         return None
 
@@ -201,11 +235,13 @@ class CellReader:
             chosen = rows[0] if self._at_event == "before" else rows[-1]
             return _Place(chosen, chosen)
         if not times[0] < time < times[-1]:
-            reason = f"the simulator's times run from {times[0]:g} to {times[-1]:g}. Make them reach {time:g}."
-            return Gap(cell, reason, False)
+            first, last, wanted = map(self._in_words, (times[0], times[-1], time))
+            remedy = f"Make them reach {wanted}, or set period under [data]."
+            return Gap(cell, f"the simulator's times run from {first} to {last}. {remedy}", False)
         if not self._interpolate:
             reason = (
-                f"the simulator does not return time {time:.10g}; the nearest is {times[nearest]:.10g}. "
+                f"the simulator does not return time {self._in_words(time)}; the nearest is "
+                f"{self._in_words(times[nearest])}. "
                 "Return context.times, or set interpolate = true under [data]."
             )
             return Gap(cell, reason, True)
@@ -239,13 +275,26 @@ def columns_by_output(labels: Labels, returned: Mask) -> dict[tuple[str, str], I
     return {(quantity.condition, quantity.name): own for quantity, own in filled.items() if len(own)}
 
 
-def returned_cells(labels: Labels, outputs: Array, returned: Mask) -> list[tuple[Cell, float]]:
+def _times_by_condition(
+    labels: Labels, outputs: Array, returned: Mask, calendar: Calendar | None
+) -> dict[str, tuple[Array, bool]]:
+    """One run's times as numbers, and whether it returned them as dates."""
+    found = {}
+    for quantity, columns in labels.columns.items():
+        if quantity.name == TIME and len(values := outputs[columns[returned[columns]]]):
+            times = (calendar or Calendar()).times(values.astype(DATE)) if quantity.is_dated else values
+            found[quantity.condition] = times, quantity.is_dated
+    return found
+
+
+def returned_cells(
+    labels: Labels, outputs: Array, returned: Mask, calendar: Calendar | None
+) -> list[tuple[Cell, float]]:
     """Every cell that one run returned, with its value."""
-    columns = columns_by_output(labels, returned)
-    cells = []
-    for (condition, name), own in columns.items():
+    axes, cells = _times_by_condition(labels, outputs, returned, calendar), []
+    for (condition, name), own in columns_by_output(labels, returned).items():
         if name != TIME:
-            times = [None] if labels[own[0]].position == SCALAR else outputs[columns[condition, TIME]].tolist()
+            times = [None] if labels[own[0]].position == SCALAR else axes[condition][0].tolist()
             pairs = zip(times, outputs[own].tolist(), strict=True)
             cells += [(Cell(name, condition or None, time), value) for time, value in pairs]
     return cells

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from calibra.core.values import InputError
+from calibra.tables.dates import is_date
 from calibra.tables.numerals import Mark, is_number
 from calibra.tables.table import HEADER_DEPTH, Row, Table, Uncomputed, header_score, tidy
 from calibra.tables.workbooks import read_sheets
@@ -15,6 +16,7 @@ from calibra.tables.workbooks import read_sheets
 LARGEST_FILE = 30_000_000
 """In bytes; for a workbook, unpacked."""
 MOST_CELLS = 2_000_000
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 _TRIM = "Keep only the sheets, columns and rows that the study needs."
 
 
@@ -28,8 +30,8 @@ def read_table(
 ) -> Table:
     """The table in a CSV, TSV or xlsx file. `names` are columns to expect: they tell the header from titles.
 
-    `raw_text` is for a reader of numbers alone: words may then be in any encoding, and in the last column they
-    may hold the separator without quotes.
+    `raw_text` is for a reader of numbers alone: words may then hold any bytes, and in the last column the separator
+    without quotes.
     """
     source, suffix = path.name, path.suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
@@ -40,7 +42,7 @@ def read_table(
             source, rows = _read_workbook(path, names, sheet)
             separator = ""
         elif sheet is None:
-            separator, rows = _read_text(path, names, "replace" if raw_text else "strict")
+            separator, rows = _read_text(path, names, raw_text=raw_text)
         else:
             raise InputError(f"{source} is not a workbook, so it has no sheet {sheet}. Remove the key sheet.")
     except OSError as error:
@@ -71,28 +73,30 @@ def _header(rows: Sequence[Row], names: Collection[str]) -> tuple[tuple[int, int
     position = scores.index(best) if scores else 0
     # Values are never passed over as titles, however like a header some later row is.
     for above, (known, words) in enumerate(scores[: max(position - 1, 0)]):
-        numbers = sum(map(is_number, rows[above + 1][1]))
+        numbers = sum(is_number(each) or is_date(each) for each in rows[above + 1][1])
         plain = not any(letter.isdigit() for entry in rows[above][1] for letter in str(entry))
         if words > 1 and (numbers > 1 or (known and numbers and plain)) and (known or not best[0]):
             return scores[above], above
     return best, position
 
 
-def _read_text(path: Path, names: Collection[str], errors: str) -> tuple[str, list[Row]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors=errors)
-    except UnicodeDecodeError:
-        raise InputError(f"{path.name}: this is not UTF-8 text. Save it as CSV UTF-8, or as .xlsx.") from None
+def _read_text(path: Path, names: Collection[str], *, raw_text: bool) -> tuple[str, list[Row]]:
+    from bs4 import UnicodeDammit
+
+    # A byte order mark decides, and otherwise the first encoding under which every byte means something.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text and not raw_text:
+        raise InputError(f"{path.name}: this is not text that calibra can read. Save it as CSV UTF-8, or as .xlsx.")
 
     def records(separator: str, content: str) -> Iterator[list[str]]:
-        return csv.reader(io.StringIO(content), delimiter=separator, skipinitialspace=True)
+        return csv.reader(io.StringIO(content, newline=None), delimiter=separator, skipinitialspace=True)
 
     def score(separator: str) -> tuple[int, int]:
         # A shorter start than the longest field that the reader takes, since a wrong separator joins fields.
         return _header(tidy(islice(records(separator, text[:100_000]), HEADER_DEPTH)), names)[0]
 
     separator = max("\t;,", key=score)  # With one column the tab wins, and commas are left to the numbers.
-    if (cells := text.count(separator) + text.count("\n")) > MOST_CELLS:
+    if (cells := text.count(separator) + max(text.count("\n"), text.count("\r"))) > MOST_CELLS:
         raise InputError(f"{path.name} has {cells:,} cells, and the limit is {MOST_CELLS:,}. {_TRIM}")
     try:
         rows = tidy(records(separator, text))

@@ -18,6 +18,8 @@ _FORMS = {
     )
     for mark, other in _OTHER.items()
 }
+_PADDED_CODES: dict[str, Mark] = {"-999.000": ".", "-999,000": ","}
+"""The usual code for a missing value, in a file with three decimals. Minus 999 thousand is far less likely."""
 _TYPOGRAPHY = str.maketrans("−–\u00a0\u2009\u202f．，", "--   .,")
 _PLAIN = {mark: str.maketrans(f"{mark}dD", ".ee", f"{other} '’") for mark, other in _OTHER.items()}
 
@@ -53,6 +55,8 @@ class Notation:
             if len(marks := readings(text.lstrip("<>≤≥= "))) == 1:
                 shown.update(marks)
                 grouped_by_points |= "," in marks and "." in text
+            elif text in _PADDED_CODES:
+                shown.add(_PADDED_CODES[text])
         if shown == {","}:
             return cls(",", "," if grouped_by_points else None)
         if shown == {"."}:

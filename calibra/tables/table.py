@@ -3,14 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from copy import copy
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from typing import NoReturn, TypeAlias
 
 import numpy as np
 
+from calibra.core.dates import Dates
 from calibra.core.masks import is_masked_array, masked_as_nan
-from calibra.core.values import Array, InputError
+from calibra.core.values import Array, InputError, Mask
+from calibra.tables.dates import BadEntryError, is_blank, is_clock, is_date, read_dates
 from calibra.tables.numerals import Entry, Mark, Notation, is_number
 
 Row: TypeAlias = tuple[int, list[Entry]]
@@ -62,9 +65,13 @@ def _entry(cell: object) -> Entry:
     return "" if cell is None else str(cell)
 
 
+def _is_datum(entry: str) -> bool:
+    return is_number(entry) or is_date(entry) or is_clock(entry)
+
+
 def header_score(entries: Sequence[Entry], names: Collection[str]) -> tuple[int, int]:
     """How like a header a row is: how many of `names` it holds, and then how many words."""
-    words = [entry for entry in entries if isinstance(entry, str) and entry and not is_number(entry)]
+    words = [entry for entry in entries if isinstance(entry, str) and entry and not _is_datum(entry)]
     return len({keyword(word) for word in words} & {keyword(name) for name in names}), len(words)
 
 
@@ -102,13 +109,22 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def with_rows(self, kept: Mask) -> "Table":
+        """Only those rows, under their old numbers."""
+        if kept.all():
+            return self
+        other, flags = copy(self), kept.tolist()
+        other.rows = list(compress(self.rows, flags))
+        other.columns = [list(compress(column, flags)) for column in self.columns]
+        return other
+
     def _is_remark(self, row: Row, width: int) -> bool:
         number, entries = row
         first = entries[0]
         if not isinstance(first, str) or isinstance(first, Uncomputed) or entries.count("") < len(entries) - 1:
             return False
         remark = first.startswith(("#", "```")) and not re.match(r"#[A-Z/0]+[!?]", first)
-        if width > 1 and not remark and re.search(r"[\s,;]\d", first) and not is_number(first):
+        if width > 1 and not remark and re.search(r"[\s,;]\d", first) and not _is_datum(first):
             raise InputError(
                 f"{self.source}, row {number}: {first[:40]!r} is not split into columns. "
                 "Separate it as the header is, or start a remark with #."
@@ -172,6 +188,22 @@ class Table:
         except ValueError as error:
             units = index == 0 and len(self) > 1 and not any(is_number(each[0]) for each in self.columns)
             self.refuse(index, column, str(error) + " If this is a row of units, delete it." * units)
+
+    def first_entry(self, column: int) -> Entry:
+        """The first that is not blank, or else a blank."""
+        return next((each for each in self.columns[column] if not is_blank(each)), "")
+
+    def holds_dates(self, column: str | int) -> bool:
+        """Whether its first entry that is not blank is one."""
+        return is_date(self.first_entry(self.position(column)))
+
+    def dates(self, column: str | int) -> Dates:
+        """A column's dates, with NaT for a blank."""
+        j = self.position(column)
+        try:
+            return read_dates(self.columns[j]).at_offset()
+        except BadEntryError as error:
+            self.refuse(error.index, j, str(error))
 
     def numbers(self, column: str | int, *, finite: bool = True) -> Array:
         """A column's numbers. With `finite=False`, a blank is NaN and infinities pass."""

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -16,6 +16,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_serializer, field
 
 import calibra
 from calibra_external.arguments import Arguments
+from calibra_external.functions import Function, function_fingerprint, loaded
 from calibra_external.outputs import TIME, read_outputs
 from calibra_external.templates import BY_NAME, InputTemplate
 
@@ -34,8 +35,10 @@ class Command(calibra.Simulator):
     """The program and its arguments, which may hold placeholders. No shell reads them; "./" is the study's folder."""
     templates: dict[str, str] = {}
     """For each input file, the template from which to write it, with placeholders such as {{ growth }}."""
-    outputs: str | Annotated[list[str], Field(min_length=1)]
+    outputs: str | Annotated[list[str], Field(min_length=1)] | None = None
     """The file or files that the program writes: a column for each output, or an object in a .json file."""
+    read: Function | None = None
+    """In place of `outputs`, for other formats: "reader.py:read", a function from a run's folder to its outputs."""
     time: str = TIME
     """The column or key along which series run."""
     files: list[str] = []
@@ -76,6 +79,10 @@ class Command(calibra.Simulator):
         if self._study.is_absolute():  # It was validated before, and is now being put into a study.
             return self
         self._study = calibra.study_folder(info)
+        if self.outputs is None and self.read is None:
+            calibra.refuse("outputs", because="is missing. Name the file that the program writes, or set read.")
+        if self.outputs is not None and self.read is not None:
+            calibra.refuse("read", because="stands in place of outputs. Remove one of the two.")
         for key, names in (("templates", self.templates), ("outputs", self._outputs), ("stdout", [self.stdout or "-"])):
             for name in names:
                 if not PurePosixPath(name).name or name.startswith("/") or ".." in PurePosixPath(name).parts:
@@ -104,7 +111,7 @@ class Command(calibra.Simulator):
 
     @property
     def _outputs(self) -> list[str]:
-        return [self.outputs] if isinstance(self.outputs, str) else self.outputs
+        return [self.outputs] if isinstance(self.outputs, str) else self.outputs or []
 
     @property
     def _copies(self) -> dict[str, Path]:
@@ -172,6 +179,8 @@ class Command(calibra.Simulator):
         parts = {"command": repr([absolute.get(at, word) for at, word in enumerate(words)])}
         parts |= {name: repr(getattr(self, name)) for name in ("outputs", "time", "stdin", "stdout", "exit_codes")}
         parts["templates"] = repr(self.templates)
+        if self.read is not None:
+            parts |= function_fingerprint(self.read)
         for name, path in self._dependencies().items():
             if path.suffix == ".py":
                 folder = str(PurePosixPath(name).parent / "_").removesuffix("_")
@@ -187,8 +196,20 @@ class Command(calibra.Simulator):
         files = self._dependencies().values()
         return {path: (path.stat().st_mtime_ns, calibra.file_fingerprint(path)) for path in files}
 
+    @cached_property
+    def _reader(self) -> Callable[[Path], calibra.Outputs] | None:
+        return None if self.read is None else loaded(self.read)
+
+    def _read(self, folder: Path, context: calibra.RunContext) -> calibra.Outputs:
+        if self._reader is None:
+            return read_outputs(folder, self._outputs, self.time, context.times, context.observed)
+        outputs = self._reader(folder)
+        if hasattr(outputs, "items") and self.time in outputs:
+            return {TIME if name == self.time else name: each for name, each in outputs.items()}
+        return outputs
+
     def prepare(self) -> None:
-        _ = self._at_start, self._uses_seed
+        _ = self._at_start, self._uses_seed, self._reader
 
     def _check_unchanged(self) -> None:
         for path, (modified, digest) in self._at_start.items():
@@ -197,7 +218,7 @@ class Command(calibra.Simulator):
 
     def simulate(self, parameters: calibra.Parameters, context: calibra.RunContext) -> calibra.Outputs:
         self._check_unchanged()
-        values: dict[str, Any] = {"condition": context.condition or "", "times": context.times.tolist()}
+        values: dict[str, Any] = {"condition": context.condition or "", "times": calibra.plain_times(context.times)}
         if self._uses_seed and "seed" not in parameters:
             values["seed"] = context.seed
         values |= {BY_NAME: dict(parameters)} | dict(parameters)
@@ -207,7 +228,7 @@ class Command(calibra.Simulator):
         except OSError as error:  # No fault of these parameters.
             raise calibra.StudyError(f"A run's inputs cannot be written ({error}). Mend that, and run again.") from None
         self._execute(folder, values)
-        outputs = read_outputs(folder, self._outputs, self.time, context.times, context.observed)
+        outputs = self._read(folder, context)
         if self.folder is not None and self.keep == "failed":
             shutil.rmtree(folder, ignore_errors=True)
         return outputs

@@ -14,6 +14,7 @@ import calibra
 from calibra_external.printed import is_numeric, is_overflow, respell, split_names, split_values
 
 TIME = "time"
+_OFFER = 'If the file is in a format of its own, set read = "reader.py:read" in place of outputs.'
 _CUT_SHORT = ("", "-", "+", ".")
 _SEPARATORS = frozenset(",;\t")
 _JSON_VALUE = re.compile(r'"(?:\\.|[^"\\])*"|[^\s,:\[\]{}"]+')
@@ -59,7 +60,7 @@ def read_outputs(
             if output == TIME or needs(output, np.ravel(value)):
                 raise _bad(f"{name} and an earlier file give {output} differently. Make them agree.")
             outputs[output] = np.array(np.nan)
-    if len(times) and np.ndim(outputs.get(TIME, 0)):
+    if len(times) and np.ndim(outputs.get(TIME, 0)) and times.dtype == outputs[TIME].dtype == float:
         last = float(np.max(outputs[TIME], initial=-np.inf))
         if last < times[-1] and not math.isclose(last, times[-1], rel_tol=1e-5):
             raise _bad(f"The outputs end at time {last:g}, and the observations go on to {times[-1]:g}.")
@@ -75,7 +76,7 @@ def _read_file(folder: Path, name: str, needs: _Needs) -> dict[str, Any]:
     try:
         return _read_json(path, needs) if path.suffix.lower() == ".json" else _read_columns(path, needs)
     except calibra.InputError as error:
-        raise _bad(str(error)) from None
+        raise _bad(f"{error} {_OFFER}") from None
 
 
 def _as_json(found: re.Match[str]) -> str:
@@ -136,7 +137,7 @@ def _spaced_table(source: str, lines: list[tuple[int, str]]) -> calibra.Table:
         if len(row) < numeric:
             raise _bad(
                 f"{source}, row {number}: there are {len(row)} values for {len(names)} columns. "
-                "Write them all, with spaces between them and nan for a missing one."
+                f"Write them all, with spaces between them and nan for a missing one. {_OFFER}"
             )
     padded = [(number, row + [""] * (len(names) - len(row))) for number, row in [(header_row, names), *rows]]
     return calibra.Table(source, [(number, [*row]) for number, row in padded], separator=" ")
@@ -145,7 +146,7 @@ def _spaced_table(source: str, lines: list[tuple[int, str]]) -> calibra.Table:
 def _read_columns(path: Path, needs: _Needs) -> dict[str, Any]:
     table = _table(path, needs)
     if not len(table):
-        raise _bad(f"{path.name} has no values. It needs a row of output names, and then the values.")
+        raise _bad(f"{path.name} has no values. It needs a row of output names, and then the values. {_OFFER}")
     clock = table.find(needs.time)
     needed = [j == clock or needs(name, table.columns[j]) for j, name in enumerate(table.names)]
     # A blank is a missing value in a column that has others, but here it is where the writing stopped.
@@ -155,7 +156,8 @@ def _read_columns(path: Path, needs: _Needs) -> dict[str, Any]:
     if clock is None and len(table) > 1:
         raise _bad(
             f"{path.name} has {len(table)} rows of values, but no column {needs.time}. "
-            f'Write one row, or name the column along which the series run, as in time = "{table.names[0]}".'
+            f'Write one row, or name the column along which the series run, as in time = "{table.names[0]}". '
+            f"{_OFFER}"
         )
     outputs = {}
     counts = Counter(table.names)
@@ -172,8 +174,9 @@ def _read_columns(path: Path, needs: _Needs) -> dict[str, Any]:
     return outputs if clock is not None else {name: values[0] for name, values in outputs.items()}
 
 
-def _times(table: calibra.Table, column: int) -> calibra.Array:
-    times = np.array([_number(table, i, column) for i in range(len(table))])
+def _times(table: calibra.Table, column: int) -> Any:
+    is_dated = table.holds_dates(column)
+    times = table.dates(column) if is_dated else np.array([_number(table, i, column) for i in range(len(table))])
     for i in np.flatnonzero(~np.isfinite(times)).tolist():
         table.refuse(i, column, "is not a finite number. Write a time in every row.")
     return times

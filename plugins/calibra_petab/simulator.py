@@ -48,7 +48,7 @@ class PetabSimulator(calibra.Simulator):
                 for name, each in problem.parameters.items()
             },
             "conditions": problem.conditions,
-            "data": {"table": [["output", "condition", "time", "value"], *rows]},
+            "data": {"table": [["output", "condition", "time", "value"], *rows], "missing": []},
             "likelihood": {"plugin": "petab", "problem": self.problem, "use_nominal_values": self.use_nominal_values},
         }
 

@@ -169,7 +169,9 @@ def _predictive(posterior: PosteriorResult, study: StudyRecord) -> Iterator[Char
         caption += ", and the outer 95% of new measurements"
     misfit = (table["observed"] - median) / np.maximum(high - low, 1e-300)
     labels = {"model": "median", "inner": "95%, model", "outer": "95%, with noise"}
-    yield from output_charts("predictive", f"{caption}.", table, labels, log=study.log_scale, misfit=misfit)
+    yield from output_charts(
+        "predictive", f"{caption}.", table, labels, log=study.log_scale, misfit=misfit, calendar=study.calendar
+    )
 
 
 def _chains(parameters: list[_Sampled]) -> Chart:

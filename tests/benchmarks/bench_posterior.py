@@ -128,16 +128,14 @@ def pyvbmc_runs(seed, informed):
 
 def emulated_jak_stat(seeds):
     results = [calibrate(jak_stat(DATA, seed)) for seed in seeds]
-    good = sum(summary["verified"] and summary["runs"] <= 200 and accurate(draws) for summary, draws, _ in results)
+    results = [(summary, None if draws is None else draws[:, : len(JAK_STAT)], cpu) for summary, draws, cpu in results]
+    good = sum(summary["verified"] and accurate(draws) for summary, draws, _ in results)
     found = [jak_stat_errors(draws) for _, draws, _ in results if draws is not None]
     runs, widths = [summary["runs"] for summary, _, _ in results], np.array([each for _, each in found])
     print(f"JAK-STAT: runs {runs}, widths {widths.min():.2f}-{widths.max():.2f}")
-    yield Row(
-        f"JAK-STAT, emulated: seeds of {len(seeds)} verified and accurate in 200 runs",
-        good,
-        target="9 of 10",
-        met=good >= 0.9 * len(seeds),
-    )
+    label = f"JAK-STAT, emulated: seeds of {len(seeds)} verified and accurate"
+    yield Row(label, good, target="19 of 20", met=good >= 0.95 * len(seeds))
+    yield Row("JAK-STAT, emulated: median runs", np.median(runs), target="120", met=np.median(runs) <= 120)
     worst = max(shifts[2].max() for shifts, _ in found)
     yield Row("JAK-STAT, emulated: worst error of a median, in sds", worst, target="0.25", met=worst <= 0.25)
     return np.median(runs), np.median([seconds for _, _, seconds in results])
@@ -203,7 +201,7 @@ def ranks(count):
 
 def measure(quick):
     if DATA:
-        runs, seconds = yield from emulated_jak_stat(range(2 if quick else 10))
+        runs, seconds = yield from emulated_jak_stat(range(1000, 1002 if quick else 1020))
         yield from exact_jak_stat()
         theirs = np.median([emcee_runs(seed) for seed in range(1 if quick else 3)])
         yield Row("JAK-STAT: runs to that accuracy", runs, "emcee", theirs, "100 times fewer", theirs >= 100 * runs)

@@ -50,7 +50,7 @@ def _worst(found, expected):
     return np.abs(np.array([found[name] for name in expected], dtype=float) / list(expected.values()) - 1).max()
 
 
-def nist(name, spoil):
+def nist(name, spoil, **tables):
     """With bounds of a half and twice the certified values; a tenth either side for ENSO's periods."""
     x, y = np.loadtxt(FOLDER / f"{name}.csv", delimiter=",", skiprows=1).T
     with (FOLDER / "certified.csv").open() as file:
@@ -63,7 +63,7 @@ def nist(name, spoil):
     def model(p):
         return spoil(MODELS[name](x, np.array([p[each] for each in parameters])))
 
-    fit = _fit(model, parameters, y, np.arange(float(len(y))), fit={})
+    fit = _fit(model, parameters, y, np.arange(float(len(y))), fit={}, **tables)
     return _worst(fit["standard_errors"], {row["parameter"]: float(row["sd"]) for row in rows})
 
 
@@ -92,6 +92,10 @@ def measure(quick):
         is_plain, missing = outputs == "full precision", int(np.isnan(list(errors.values())).sum())
         met = worst <= 2 and not missing if is_plain else None
         yield Row(f"NIST, {outputs}: worst error, % ({missing} without)", worst, target="2" * is_plain, met=met)
+
+    errors = {name: 100 * nist(name, OUTPUTS["full precision"], likelihood={"plugin": "auto"}) for name in MODELS}
+    print("the default noise model", {name: round(float(each), 2) for name, each in errors.items()})
+    yield Row("NIST, the default noise model: problems within 2%", sum(each <= 2 for each in errors.values()))
 
     fits, errors = zip(*(synthetic(seed, ridge=False) for seed in range(20 if quick else 120)), strict=True)
     tripped = 100 * np.mean([bool(fit["undetermined"]) for fit in fits])

@@ -205,5 +205,8 @@ def outsiders_likelihood_with_growing_noise(rng, folder):
 def failed_checks(name, seed, folder):
     """The text of each check that the study fails, by name."""
     study = FAULTY[name](np.random.default_rng(seed), folder)
-    checks = calibra.run(study, store=folder / "study.zarr", workers=1).summary()["checks"]
+    try:
+        checks = calibra.run(study, store=folder / "study.zarr", workers=1).summary()["checks"]
+    except calibra.InputError as error:
+        return {"refused": str(error)}
     return {check["name"]: check["text"] for check in checks if not check["passed"]}

@@ -26,7 +26,7 @@ def read_workbook(folder, rows, *, stored, awaits_calculation):
     ("rows", "cell"),
     [
         ([["time", "a"], [1, 2], [2, "=B2*2"]], "B3"),
-        ([["time", "a"], ["=1", "=2"]], "B2"),
+        ([["time", "a"], ["=1", "=2"]], "A2"),
         ([["time", "a"], [1, 2], ["=A2+1", 3]], "A3"),
         ([["time", "a", "group"], [1, 2, "=A2"]], "C2"),
         ([["time", '="a"'], [1, 2]], "B1"),

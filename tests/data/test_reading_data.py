@@ -177,9 +177,11 @@ def test_the_rest_of_the_table_settles_a_doubtful_number(read, text, keys, value
         ("time,a,b\n1,2,5%\n", "column b: '5%' is not a number"),
         ("time,a\n1,2\n2,#DIV/0!\n", "row 3, column a: '#DIV/0!' is not a number"),
         ("time,a\n1,2\n2,1_0\n", "'1_0' is not a number"),
-        ("time,a\nh,mg\n1,2\n", "row 2.*row of units"),
+        ("time,a,a\nh,mg,g\n1,2,3\n", "differ in their brackets"),
+        ("time,a\n1 h,12 mg\n2,3\n", "row 2, column time: '1 h' is not a number"),
+        ("output,value\na,abc\na,2\n", "row 2, column value: 'abc' is not a number"),
         ("time,a\n1,2\n2,<LOD\n", "row 3.*what the limit is"),
-        ("time,a,\n1,2,\n\ntime,a,sd\n2,3,\n", "row 4, column a: 'a' is not a number"),
+        ("time,a,\n1,2,\n\ntime,a,sd\n2,3,\n", "row 4, column time: 'time' is not a number"),
         ("time,a\n1,inf\n", "row 2.*not finite"),
         ("time,a\n1,2\n,3\n", "row 3, column time: the blank cell gives no time"),
         ("time,a\n1,2\n2;3\n", "row 3: '2;3' is not split into columns"),
@@ -196,7 +198,7 @@ def test_the_rest_of_the_table_settles_a_doubtful_number(read, text, keys, value
         ("1,2\n3,4\n", "no column names"),
         ("output,time,value\n", "has no values"),
         ("", "is empty"),
-        ("time,µm\n1,2\n".encode("cp1252"), "not UTF-8"),
+        ("time,a\n1,2\n".encode("utf-16-le"), "not text"),
     ],
 )
 def test_doubtful_tables_are_refused_with_the_place(read, text, message):
@@ -217,8 +219,8 @@ def test_workbooks_that_leave_doubt_are_refused(tmp_path):
     with pytest.raises(InputError, match="sheets May, June"):
         Data(file=path).read(())
     assert Data(file=path, sheet="June").read(()).value.tolist() == [3]
-    workbook(path, data=[["time", "a"], [datetime.date(2024, 1, 5), 2]])
-    with pytest.raises(InputError, match="row 2, column time: '2024-01-05"):
+    workbook(path, data=[["time", "a"], [1, 2], [datetime.date(2024, 1, 5), 2]])
+    with pytest.raises(InputError, match="row 3, column time: '2024-01-05"):
         Data(file=path).read(())
     workbook(path, data=[["time", "a"], [1, 2], [2, "=B2*2"]])
     with pytest.raises(InputError, match=r"row 3, column a: '=B2\*2'"):

@@ -17,9 +17,10 @@ from store.stores import abandon, assert_within, expected, read, run, unpacked, 
 from studies import command, write_study
 
 import calibra
+from calibra.core.dates import DATES, date_numbers
 from calibra.core.labels import Labels, labels_of
 from calibra.store.contents import read_contents
-from calibra.store.coordinates import DATES, as_returned, date_numbers, grid
+from calibra.store.coordinates import as_returned, grid
 from calibra.store.journal import Segment, read_segment, segments
 from calibra.store.records import pack
 from calibra.store.table import Facts

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, PlainValidator
 from pydantic.dataclasses import dataclass
 
+from calibra.core.dates import Calendar
 from calibra.kinds.charts.marks import CHECKED, Heatmap, Mark, Matrix, Series
 
 # More would be unreadable on a page, and a stored chart must not be able to keep the report busy.
@@ -43,6 +44,8 @@ class NumberAxis:
     tight: bool = False
     """Whether it ends at them, without a margin."""
     hidden: bool = False
+    calendar: Calendar | None = None
+    """With one, its values are times, and its ticks are their dates."""
     kind: Literal["numbers"] = "numbers"
 
 

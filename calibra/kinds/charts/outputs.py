@@ -20,11 +20,12 @@ from typing import Literal
 
 import numpy as np
 
+from calibra.core.dates import Calendar
 from calibra.core.observations import Observations
 from calibra.core.values import Array, Indices
 from calibra.kinds.charts.chart import Chart, NameAxis, NumberAxis, Panel
 from calibra.kinds.charts.marks import Band, Curve, Guides, Mark, Points, Strokes, Symbol
-from calibra.kinds.charts.tables import ChartTable, cell_names, grouped, sheets, taken, thinned
+from calibra.kinds.charts.tables import ChartTable, cell_names, grouped, sheets, taken, thinned, time_axis, with_dates
 from calibra.kinds.findings import cell_columns
 
 # What one page holds: a grid of 4 by 5 series, or 3 panels of 70 rows.
@@ -70,7 +71,14 @@ def outlier_marks(x: Array, y: Array) -> Points:
 
 
 def output_charts(
-    name: str, caption: str, table: ChartTable, labels: Mapping[str, str], *, log: bool, misfit: Array | None = None
+    name: str,
+    caption: str,
+    table: ChartTable,
+    labels: Mapping[str, str],
+    *,
+    log: bool,
+    misfit: Array | None = None,
+    calendar: Calendar | None = None,
 ) -> Iterator[Chart]:
     """A chart of the series and one of the single numbers. Of too many, those of most `misfit` come first.
 
@@ -83,8 +91,9 @@ def output_charts(
 
     def chart_of(title: str, parts: Sequence[list[int]]) -> Chart:
         own = taken(table, np.concatenate(parts))
-        build = _series_chart if is_timed[parts[0][0]] else _scalars_chart
-        return build(title, _explained(caption, own), own, labels, log)
+        if is_timed[parts[0][0]]:
+            return _series_chart(title, _explained(caption, own), with_dates(own, calendar), labels, log, calendar)
+        return _scalars_chart(title, _explained(caption, own), own, labels, log)
 
     for title, parts, most in (
         (name, series, _MOST_SERIES),
@@ -155,14 +164,16 @@ def _noise_band(table: ChartTable) -> Band | None:
     return Band(time, low, high, role="inner", label=_NOISE)
 
 
-def _series_chart(name: str, caption: str, table: ChartTable, labels: Mapping[str, str], log: bool) -> Chart:
+def _series_chart(
+    name: str, caption: str, table: ChartTable, labels: Mapping[str, str], log: bool, calendar: Calendar | None
+) -> Chart:
     panels = []
     for title, rows in grouped(cell_names(table, times=False)).items():
         own = taken(table, rows)
         model, data = list(_model_over_time(own, labels)), list(_data_marks(own, own["time"], upright=True))
         # Dense points would hide the line.
         marks = [band, *data, *model] if (band := _noise_band(own)) else [*model, *data]
-        x = NumberAxis("time", span=(own["time"].min(), own["time"].max()))
+        x = time_axis(own["time"], calendar)
         panels.append(Panel(marks, x, NumberAxis(log=log and _can_be_log(own)), title))
     return Chart(name, caption, table, panels, shows_outputs=True)
 

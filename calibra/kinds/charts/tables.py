@@ -8,8 +8,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from calibra.core.values import Indices
-from calibra.kinds.charts.chart import Chart
+from calibra.core.dates import Calendar
+from calibra.core.values import Array, Indices
+from calibra.kinds.charts.chart import Chart, NumberAxis
 from calibra.kinds.findings import cells_of
 
 ChartTable: TypeAlias = dict[str, NDArray[Any]]
@@ -44,8 +45,21 @@ def thinned(count: int, most: int = 2000) -> Indices:
     return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
+def with_dates(table: ChartTable, calendar: Calendar | None) -> ChartTable:
+    """The table, with a column `date` beside its `time` if there is a calendar."""
+    return table | {"date": calendar.words(table["time"])} if calendar else table
+
+
+def time_axis(times: Array, calendar: Calendar | None) -> NumberAxis:
+    """One that spans these times."""
+    return NumberAxis("date" if calendar else "time", span=(times.min(), times.max()), calendar=calendar)
+
+
 def cell_names(table: ChartTable, *, times: bool = True) -> list[str]:
     """Such as "size[treated] at 4", for each row of a table with the `cell_columns`."""
+    if times and "date" in table:
+        pairs = zip(cell_names(table, times=False), table["date"].tolist(), strict=True)
+        return [f"{name} at {date}" if date else name for name, date in pairs]
     time = table["time"] if times else np.full(len(table["time"]), np.nan)
     return [str(cell) for cell in cells_of(table["output"], table["condition"], time)]
 

@@ -11,12 +11,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 from matplotlib.transforms import ScaledTranslation
 
+from calibra.core.dates import Calendar
 from calibra.core.values import Array
 from calibra.kinds.charts.chart import NameAxis, NumberAxis, Panel
 from calibra.kinds.charts.numerals import numerals
 from calibra.report.figures.marks import coordinates
 from calibra.report.figures.style import LINE, PAD, SMALL, TEXT, colour, shortened, widest, width
-from calibra.report.figures.ticks import extent, ticks
+from calibra.report.figures.ticks import date_ticks, extent, ticks
 
 ROW = 0.115
 """The least height of a named row."""
@@ -42,6 +43,7 @@ class NumberScale:
     limits: tuple[float, float]
     only: float | None
     """The value, if it has just one to show."""
+    calendar: Calendar | None = None
 
     @classmethod
     def of(cls, axis: NumberAxis, values: Sequence[Any]) -> "NumberScale":
@@ -49,9 +51,11 @@ class NumberScale:
         shown = shown[np.isfinite(shown) & (shown > 0 if axis.log else True)]
         limits = extent(shown, log=axis.log, margin=0) if axis.tight else extent(shown, log=axis.log)
         only = float(shown[0]) if len(shown) and shown.min() == shown.max() else None
-        return cls(axis.label, axis.log, axis.hidden, limits, only)
+        return cls(axis.label, axis.log, axis.hidden, limits, only, axis.calendar)
 
     def _ticks(self, inches: float, *, along: bool) -> tuple[Array, list[str]]:
+        if self.calendar:
+            return date_ticks(self.calendar, self.limits, self.only, inches)
         if self.only is not None:
             return np.array([self.only]), numerals([self.only], 6)
         return ticks(self.limits, inches, log=self.log, along=along)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calibra.core.dates import DATE, Calendar
 from calibra.core.space import Space
 from calibra.core.values import Array, Indices, Mask
 from calibra.engine.recorded import Recorded
@@ -47,7 +48,7 @@ def output_ranges(runs: Runs, recorded: Recorded) -> Iterator[Chart]:
     table = {
         "output": np.array([each.heading.name for each in columns]),
         "condition": np.array([each.heading.condition for each in columns]),
-        "time": np.array([each.heading.time for each in columns], dtype=float),
+        "time": _times([each.heading.time for each in columns], recorded.calendar),
     }
     shares = {"outer_low": 0.025, "inner_low": 0.25, "model": 0.5, "inner_high": 0.75, "outer_high": 0.975}
     table |= {name: ordered[np.arange(len(last)), np.rint(share * last).astype(int)] for name, share in shares.items()}
@@ -56,7 +57,13 @@ def output_ranges(runs: Runs, recorded: Recorded) -> Iterator[Chart]:
     if recorded.observations is not None:
         table = joined([table, observed_columns(recorded.observations, log=recorded.log_scale)])
     labels = {"model": "median", "inner": "50% of runs", "outer": "95% of runs"}
-    yield from output_charts("outputs", caption, table, labels, log=recorded.log_scale)
+    yield from output_charts("outputs", caption, table, labels, log=recorded.log_scale, calendar=recorded.calendar)
+
+
+def _times(written: list[float | str | None], calendar: Calendar | None) -> Array:
+    if calendar and str in map(type, written):
+        return calendar.times(np.array(written, dtype=DATE))
+    return np.array(written, dtype=float)
 
 
 def failures(runs: Runs, recorded: Recorded) -> Iterator[Chart]:

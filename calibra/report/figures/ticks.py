@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
+from calibra.core.dates import Calendar, in_iso
 from calibra.core.values import Array
 from calibra.kinds.charts.numerals import numerals
 from calibra.report.figures.style import LINE, PAD, SMALL, width
@@ -17,6 +18,14 @@ _FEWEST, _MOST = 3, 7
 """Intervals to ask for. Ticks are the dearest part of a figure."""
 _LOG_RANGE = 6
 """Below this ratio of its ends, a log axis has too few of 1, 2 and 5, and takes evenly spaced values."""
+_DATE_STEPS = [
+    *((unit, step) for unit in "sm" for step in (1, 2, 5, 15, 30)),
+    *(("h", step) for step in (1, 3, 6, 12)),
+    *(("D", step) for step in (1, 2, 7, 14)),
+    *(("M", step) for step in (1, 2, 3, 6)),
+    *(("Y", step) for step in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
+]
+"""From fine to coarse, in numpy's units."""
 _RESOLUTION = 1e-12
 """Values that differ by a smaller share are drawn as one."""
 
@@ -85,3 +94,26 @@ def ticks(
             middle = np.abs(place - inches / 2).argmin()
             lone = values[[middle]], [labels[middle]]
     return lone
+
+
+def date_ticks(
+    calendar: Calendar, limits: tuple[float, float], only: float | None, inches: float, overhang: float = 0.14
+) -> tuple[Array, list[str]]:
+    """The times of round dates whose labels fit along an axis this long, or of the `only` one that it shows."""
+    first, last = calendar.dates(limits)
+    for unit, step in _DATE_STEPS if only is None and not np.isnat([first, last]).any() else ():
+        low, high = (int(each.astype(f"M8[{unit}]").astype(np.int64)) for each in (first, last))
+        if (high - low) / step > 2 * _MOST:
+            continue
+        shift = 1970 if unit == "Y" else 0  # So that decades are round.
+        counts = np.arange(-((low + shift) // -step) * step - shift, high + 1, step)
+        dates = counts.astype(f"M8[{unit}]")
+        labels = (np.datetime_as_string(dates) if unit in "YM" else in_iso(dates)).tolist()
+        values = calendar.times(dates)
+        place = inches * (values - limits[0]) / (limits[1] - limits[0])
+        size = max((width(each, SMALL) for each in labels), default=0)
+        kept = np.flatnonzero(np.minimum(place, inches - place) + min(overhang - size / 2, 0) >= 0)
+        if len(kept) and (np.diff(place[kept]) > size + 2 * PAD).all():
+            return values[kept], [labels[i].replace("T", " ") for i in kept]
+    middle = np.array([np.mean(limits) if only is None else only])
+    return middle, [each.replace("T", " ") for each in calendar.words(middle).tolist()]

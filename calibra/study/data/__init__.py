@@ -1,20 +1,37 @@
 """The measurements: the study's [data] table, and reading it."""
 
+import datetime
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from calibra.core.dates import TimeUnit
 from calibra.core.observations import Observations
 from calibra.core.settings import Settings, StudyFile, refuse
+from calibra.core.values import InputError
 from calibra.study.cells import Side
 from calibra.study.data.layout import KEYWORDS, find_layout
-from calibra.study.data.values import read_observations
+from calibra.study.data.rows import chosen_rows, without_units
+from calibra.study.data.timing import Timing, stated_date
+from calibra.study.data.values import check_summary_row, read_observations
 from calibra.tables import Table, read_table
 from calibra.tables.files import MOST_CELLS
 from calibra.tables.table import tidy
+
+
+def _checked_date(given: Any) -> str:
+    """TOML has dates of its own, without quotes."""
+    text = given.isoformat() if isinstance(given, datetime.date) else str(given)
+    stated_date(text)
+    return text
+
+
+_Date: TypeAlias = Annotated[str, BeforeValidator(_checked_date)]
 
 
 class Data(Settings):
@@ -34,6 +51,18 @@ class Data(Settings):
     """Columns to leave out."""
     output: str | None = None
     """The output that every value measures, if the table does not name it."""
+    missing: list[float | str] | None = None
+    """Values that stand for a blank, such as [-999]. With [], a value that looks like such a code is real."""
+    where: dict[str, float | str | list[float | str]] = {}
+    """Keep only the rows with these entries, such as { MDV = 0 }. Such a column is no output."""
+    origin: _Date | None = None
+    """The date at which the simulator's time is 0, such as "2012-01-01". Not needed if it returns dates."""
+    time_unit: TimeUnit | None = None
+    """The unit of the simulator's time: for dates, and for clock times such as 1:30:00. A year has 365.25 days."""
+    day_first: bool | None = None
+    """Whether 01/02/2020 is in February, if no date in the file decides."""
+    period: tuple[float | _Date, float | _Date] | None = None
+    """Keep only the times from the first to the last, which are included: dates or numbers."""
     interpolate: bool = False
     """Whether to interpolate linearly to an observed time that the simulator does not return."""
     at_event: Side | None = None
@@ -70,6 +99,8 @@ class Data(Settings):
             refuse("file", because='is missing. Add file = "observations.csv".')
         if self.file is not None and self.table is not None:
             refuse("table", because="stands in place of a file. Remove one of the two.")
+        if self.origin is not None and self.time_unit is None:
+            refuse("time_unit", because='is missing. Say how the simulator counts from the origin, as in "days".')
         return self
 
     def read(self, conditions: Collection[str]) -> Observations:
@@ -77,10 +108,32 @@ class Data(Settings):
         if self.file is None:
             table = Table("the data table", tidy(self.table or ()), decimal=self.decimal)
         else:
-            expected = [*KEYWORDS, *self.columns]
+            expected = [*KEYWORDS, *self.columns, *self.where]
             table = read_table(self.file, expected, sheet=self.sheet, decimal=self.decimal)
-        layout = find_layout(table, conditions, renamed=self.columns, ignored=self.ignore, output=self.output)
-        return read_observations(table, layout, conditions)
+        table, units = without_units(table, self.missing or ())
+        table, choosing = chosen_rows(table, self.where)
+        layout = find_layout(
+            table,
+            conditions,
+            renamed=self.columns,
+            ignored=self.ignore,
+            output=self.output,
+            choosing=choosing,
+            units=units,
+            has_origin=self.origin is not None,
+        )
+        check_summary_row(table, layout)
+        timing = Timing(self.origin, self.time_unit, self.day_first)
+        times, calendar = timing.read(table, layout.roles.get("time"), layout.roles.get("time of day"))
+        if self.period is not None:
+            is_kept = timing.within(self.period, times, calendar)
+            table, times = table.with_rows(is_kept), times[is_kept]
+            # Columns may be named after their times.
+            of_columns = timing.within(self.period, np.array([each.time for each in layout.values], float), calendar)
+            layout = replace(layout, values=list(compress(layout.values, of_columns)))
+            if not (np.isfinite(times).any() or any(each.time is not None for each in layout.values)):
+                raise InputError(f"{table.source}: no time lies within data.period. Widen it, or remove it.")
+        return replace(read_observations(table, layout, conditions, times, self.missing), calendar=calendar)
 
 
 def _frame_rows(frame: Any) -> list[list[Any]]:

@@ -2,19 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import NoReturn
 
 from calibra.core.values import InputError
 from calibra.tables import Table
-from calibra.tables.numerals import is_number
+from calibra.tables.dates import is_clock, is_date
+from calibra.tables.numerals import BLANKS, is_number
 from calibra.tables.table import as_text, keyword
 
 _ROLES = {"output": "output", "observable": "output", "time": "time", "condition": "condition", "group": "group"}
 KEYWORDS = (*_ROLES, "value", "sd")
 _TIME = re.compile(r"(second|minute|hour|day|week|month|year)s?|time[ _/]+(in )?\w{1,7}|time ?points?|times")
+_DATE = re.compile(r"date|date[ _/]?time|time ?stamp")
 _SD = r"sd|s\.d\.|std|st[d.]? ?dev\.?|standard deviation"
 _SD_OF = re.compile(rf"(.+?)[ _.(]+(?:{_SD})\)?|(?:{_SD})[ _.(]+(.+?)\)?", re.IGNORECASE)
 _OTHER_ERRORS = ("se", "sem", "stderr", "standard error", "error", "err", "uncertainty", "cv", "variance")
@@ -46,7 +48,7 @@ class Layout:
 
     values: list[Values]
     roles: dict[str, int]
-    """Any of output, time, condition, group and unit."""
+    """Any of output, time, time of day, condition, group and unit."""
 
 
 def match_name(name: str, known: Collection[str]) -> str | None:
@@ -62,8 +64,14 @@ def find_layout(
     renamed: Mapping[str, str],
     ignored: Collection[str],
     output: str | None,
+    choosing: Collection[int],
+    units: Sequence[str],
+    has_origin: bool,
 ) -> Layout:
-    """The layout of a long table, which names the output in a column, or of a wide one, which has a column each."""
+    """The layout of a long table, which names the output in a column, or of a wide one, which has a column each.
+
+    The columns for `choosing` rows hold no values. `units` are what stands under each name.
+    """
     names = {j: name.translate(_WIDE_BRACKETS) for j, name in enumerate(table.names)}
     for old, new in [*renamed.items(), *((name, None) for name in ignored)]:
         for j in [j for j, name in enumerate(table.names) if name == old] or [table.position(old)]:
@@ -92,6 +100,8 @@ def find_layout(
         if "time" not in roles and leads and (_TIME.fullmatch(keyword(name)) or name.split(" (")[0] == "t"):
             roles["time"] = j
             del names[j]
+    _find_dates(table, names, roles, wants_dates=has_origin)
+    names = {j: name for j, name in names.items() if j not in choosing}
     values = _long(table, names, conditions, output, roles) if long else _wide(table, names)
     if not values and len(table):
         _refuse(
@@ -99,8 +109,35 @@ def find_layout(
             f"none of {', '.join(table.names[:12])} is a column of values. Use the columns output and value, "
             "or a column of numbers for each output, separated by commas, semicolons or tabs.",
         )
-    _check_units(table, names, values)
+    _check_units(table, {j: _with_unit(name, units[j]) for j, name in names.items()}, values)
     return Layout(values, roles)
+
+
+def _find_dates(table: Table, names: dict[int, str], roles: dict[str, int], *, wants_dates: bool) -> None:
+    """Give the time to a column of dates, unless numbers have it, and the time of day to clock times beside it."""
+    dated = [j for j in names if table.holds_dates(j)]
+    dated = [j for j in dated if _DATE.fullmatch(keyword(names[j]))] or dated
+    time = roles.get("time")
+    first = "" if time is None else table.first_entry(time)
+    for j in (j for j in names if time is None and not dated and _DATE.fullmatch(keyword(names[j]))):
+        if wants_dates and is_number(number := table.first_entry(j)):
+            remedy = "In the spreadsheet, format the column as dates; or write them as 2020-12-31."
+            table.refuse(table.columns[j].index(number), j, f"is a number, and no date. {remedy}")
+    if len(dated) == 1 and (first == "" or is_clock(first)):
+        if time is not None:
+            roles["time of day"] = time
+        roles["time"] = dated[0]
+        del names[dated[0]]
+    if "time" in roles and "time of day" not in roles and table.holds_dates(roles["time"]):
+        beside = roles["time"] + 1
+        if beside in names and is_clock(table.first_entry(beside)):
+            roles["time of day"] = beside
+            del names[beside]
+
+
+def _with_unit(name: str, unit: str) -> str:
+    is_own = unit and not _BRACKETS.search(name) and not re.fullmatch(r"\d+[sdn]", unit) and unit not in BLANKS
+    return f"{name} ({unit.strip('()[]')})" if is_own else name
 
 
 def _refuse(table: Table, because: str) -> NoReturn:
@@ -173,8 +210,12 @@ def _long(
     return [replace(each, sd=noise[0]) for each in values] if noise else values
 
 
+def sets_out_as_value(text: str) -> bool:
+    return _ATTEMPT.match(text) is not None and not is_date(text)
+
+
 def _holds_values(table: Table, column: int) -> bool:
-    return any(_ATTEMPT.match(as_text(entry)) for entry in table.columns[column])
+    return not table.holds_dates(column) and any(sets_out_as_value(as_text(each)) for each in table.columns[column])
 
 
 def _output_name(name: str) -> str:

@@ -1,35 +1,38 @@
 """From a table and its layout to observations."""
 
+import json
 import math
 from collections.abc import Collection
 
 import numpy as np
 
-from calibra.core.observations import Cell, Observations
-from calibra.core.values import InputError, suggest
+from calibra.core.observations import Cell, Observations, missing_codes
+from calibra.core.values import Array, InputError, suggest
 from calibra.study.data.layout import Layout, Values, match_name
 from calibra.tables import Table
-from calibra.tables.numerals import BLANKS, readings
+from calibra.tables.numerals import BLANKS, Entry, readings
 from calibra.tables.table import as_text
 
 MOST_VALUES = 200_000
 _SIDES = {"<": -1, "≤": -1, "＜": -1, ">": 1, "≥": 1, "＞": 1}
-_UNSTATED_LIMITS = {"nd", "n.d.", "lod", "loq", "lloq", "blq", "bql", "bdl", "blod", "bloq"}
+UNSTATED_LIMITS = {"nd", "n.d.", "lod", "loq", "lloq", "blq", "bql", "bdl", "blod", "bloq"}
 _SUMMARIES = {"total", "totals", "sum", "mean", "average", "median"}
 
 
-def read_observations(table: Table, layout: Layout, conditions: Collection[str]) -> Observations:
-    """The table's values, row by row. Blank ones are counted and left out."""
+def read_observations(
+    table: Table, layout: Layout, conditions: Collection[str], times: Array, missing: Collection[Entry] | None
+) -> Observations:
+    """The table's values, at each row's time. Blank ones, and those that are `missing`, are counted and left out."""
     count = sum(len(table) - table.columns[each.column].count("") for each in layout.values)
     if count > MOST_VALUES:
         raise InputError(f"{table.source} has {count:,} values; the limit is {MOST_VALUES:,}. Thin or average them.")
-    reader = _ValueReader(table, layout, conditions)
+    reader = _ValueReader(table, layout, conditions, times, missing or ())
     found = [reader.read(i, values) for i in range(len(table)) for values in layout.values]
     kept = [each for each in found if each is not None]
     if not kept:
         raise InputError(f"{table.source} has no values below its header in row {table.header_row}. Add them.")
     cell, value, sd, group, censored, row = zip(*kept, strict=True)
-    return Observations(
+    seen = Observations(
         cell=cell,
         value=np.array(value),
         sd=np.array(sd),
@@ -39,40 +42,63 @@ def read_observations(table: Table, layout: Layout, conditions: Collection[str])
         source=table.source,
         omitted=len(found) - len(kept),
     )
+    if missing is None or len(missing):
+        _refuse_codes(seen, missing or ())
+    return seen
+
+
+def _as_written(code: Entry) -> str:
+    return json.dumps(code) if isinstance(code, str) else f"{code:.15g}"
+
+
+def _refuse_codes(seen: Observations, known: Collection[Entry]) -> None:
+    rows: dict[str, list[int]] = {}
+    for i in np.flatnonzero(seen.censored == 0).tolist():
+        rows.setdefault(seen.cell[i].output, []).append(i)
+    for output, own in rows.items():
+        if codes := missing_codes(seen.value[own]):
+            first = own[int(np.isin(seen.value[own], codes).argmax())]
+            listed = ", ".join([*map(_as_written, known), *map(_as_written, codes)])
+            raise InputError(
+                f"{seen.where(first)}: {seen.value[first]:.8g} lies far from the other values of {output}, like a code "
+                f"for a missing one. If it is, set missing = [{listed}] under [data]. If it is real, set missing = []."
+            )
+
+
+def check_summary_row(table: Table, layout: Layout) -> None:
+    names = {layout.roles.get("output"), layout.roles.get("condition")}
+    for j, column in enumerate(table.columns):
+        last = as_text(column[-1]) if column else ""
+        if j not in names and last.casefold().rstrip(":") in _SUMMARIES and column.count(last) == 1:
+            table.refuse(len(column) - 1, j, "marks a summary row, which is no measurement. Delete the row.")
 
 
 class _ValueReader:
-    def __init__(self, table: Table, layout: Layout, conditions: Collection[str]) -> None:
+    def __init__(
+        self, table: Table, layout: Layout, conditions: Collection[str], times: Array, missing: Collection[Entry]
+    ) -> None:
+        self._times: list[float] = times.tolist()
+        self._missing = {each.casefold() if isinstance(each, str) else each for each in missing}
         self._table, self._roles, self._conditions = table, layout.roles, conditions
-        self._texts = {role: table.texts(j) for role, j in layout.roles.items() if role != "time"}
+        self._texts = {role: table.texts(j) for role, j in layout.roles.items() if not role.startswith("time")}
         self._first_row: dict[tuple[str, str | None], tuple[int, bool]] = {}
         self._units: dict[str, str] = {}
         self._groups: dict[str, str] = {}
-        self._check_summary_row()
         if "condition" not in self._roles and len(conditions) > 1 and not any(each.condition for each in layout.values):
             raise InputError(
                 f"{table.source}, row {table.header_row}: there is no column condition. "
                 f"Add one that says, for each row, which it is: {', '.join(list(conditions)[:20])}."
             )
 
-    def _check_summary_row(self) -> None:
-        names = {self._roles.get("output"), self._roles.get("condition")}
-        for j, column in enumerate(self._table.columns):
-            last = as_text(column[-1]) if column else ""
-            if j not in names and last.casefold().rstrip(":") in _SUMMARIES and column.count(last) == 1:
-                self._table.refuse(len(column) - 1, j, "marks a summary row, which is no measurement. Delete the row.")
-
     def read(self, i: int, values: Values) -> tuple[Cell, float, float, str | None, int, int] | None:
         value, side = self._value(i, values.column)
         if math.isnan(value):
             return None
         output = values.output or self._name(i, "output")
-        time = self._finite(i, self._roles.get("time")) if values.time is None else values.time
+        time = self._times[i] if values.time is None else values.time
         cell = Cell(output, values.condition or self._condition(i), None if math.isnan(time) else time)
         self._check_like_the_rest(i, cell)
-        sd = self._finite(i, values.sd)
-        if values.sd is not None and sd <= 0:
-            self._table.refuse(i, values.sd, "is no noise level. Give one above 0, or leave it blank.")
+        sd = self._sd(i, values.sd)
         group = self._texts["group"][i] if "group" in self._texts else ""
         return cell, value, sd, self._groups.setdefault(group.casefold(), group) or None, side, self._table.rows[i]
 
@@ -80,22 +106,29 @@ class _ValueReader:
         table, side = self._table, 0
         entry = table.columns[column][i]
         if isinstance(entry, str):
+            if entry.casefold() in self._missing:
+                return math.nan, 0
             if side := _SIDES.get(entry[:1], 0):
                 entry = entry[1:].lstrip("= ")
-            if entry.casefold() in _UNSTATED_LIMITS or (side and entry.casefold() in BLANKS):
+            if entry.casefold() in UNSTATED_LIMITS or (side and entry.casefold() in BLANKS):
                 table.refuse(i, column, "does not say what the limit is. Write it, as in <0.05, or leave it blank.")
         value = table.number(i, column, entry)
         if math.isinf(value):
             table.refuse(i, column, "is not finite. Write a limit, as in >100, or leave it blank.")
-        return value, side
+        return math.nan if value in self._missing else value, side
 
-    def _finite(self, i: int, column: int | None) -> float:
+    def _sd(self, i: int, column: int | None) -> float:
         if column is None:
             return math.nan
-        number = self._table.number(i, column, self._table.columns[column][i])
-        if math.isinf(number):
+        entry = self._table.columns[column][i]
+        sd = math.nan if as_text(entry).casefold() in self._missing else self._table.number(i, column, entry)
+        if sd in self._missing:
+            return math.nan
+        if math.isinf(sd):
             self._table.refuse(i, column, "is not finite. Write a number.")
-        return number
+        if sd <= 0:
+            self._table.refuse(i, column, "is no noise level. Give one above 0, or leave it blank.")
+        return sd
 
     def _name(self, i: int, role: str) -> str:
         name = self._texts[role][i]

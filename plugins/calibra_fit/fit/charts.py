@@ -6,6 +6,7 @@ import numpy as np
 
 from calibra import (
     Array,
+    Calendar,
     Chart,
     ChartTable,
     Guides,
@@ -27,6 +28,8 @@ from calibra import (
     observed_columns,
     outlier_marks,
     output_charts,
+    time_axis,
+    with_dates,
 )
 from calibra_fit.fit.result import FitResult, Optimum
 from calibra_fit.residuals import residual_charts
@@ -56,11 +59,13 @@ def charts(fit: FitResult, study: StudyRecord) -> Iterator[Chart]:
     table = joined([points, *_curves(points, study, fit.best_runs)])
     misfit = np.append(scaled, np.full(len(table["model"]) - len(scaled), np.nan))
     caption = "The best fit over the data."
-    yield from output_charts("fit", caption, table, {"model": "best fit"}, log=study.log_scale, misfit=misfit)
+    yield from output_charts(
+        "fit", caption, table, {"model": "best fit"}, log=study.log_scale, misfit=misfit, calendar=study.calendar
+    )
 
     table = cell_columns(seen.cell) | {"observed": seen.value, "model": fit.fitted, "censored": seen.censored}
     table |= {"residual": fit.residual, "scaled_residual": scaled}
-    yield _residuals(table, unit, is_outlier, log=study.log_scale)
+    yield _residuals(with_dates(table, study.calendar), unit, is_outlier, study.calendar, log=study.log_scale)
     yield from residual_charts(fit, study)
     yield _parameters(fit.optima[:_MOST_OPTIMA], study.space)
 
@@ -140,7 +145,7 @@ def _residual_groups(table: ChartTable) -> dict[str, list[int]]:
     return groups if 1 < len(groups) <= len(_SYMBOLS) else {"": list(range(len(table["output"])))}
 
 
-def _residuals(table: ChartTable, unit: str, is_outlier: Mask, *, log: bool) -> Chart:
+def _residuals(table: ChartTable, unit: str, is_outlier: Mask, calendar: Calendar | None, *, log: bool) -> Chart:
     time, model, residual = table["time"], table["model"], table["scaled_residual"]
     is_limit, groups = table["censored"] != 0, _residual_groups(table)
     largest = np.abs(residual[np.isfinite(residual)]).max(initial=0)
@@ -156,7 +161,7 @@ def _residuals(table: ChartTable, unit: str, is_outlier: Mask, *, log: bool) -> 
         return Panel(marks, axis, NumberAxis(unit, span=(-largest, largest)))
 
     if np.isfinite(time).all() and np.ptp(time):
-        in_order = panel(time, NumberAxis("time"))
+        in_order = panel(time, time_axis(time, calendar))
     else:
         in_order = panel(np.arange(1.0, len(time) + 1), NumberAxis("place in the data"))
     log = bool((model > 0).all() and (log or model.max() > _LOG_RANGE * model.min()))

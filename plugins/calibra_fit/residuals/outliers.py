@@ -1,18 +1,15 @@
 """Finding outliers, though they hide one another by dragging the fit and swelling the noise."""
 
 import math
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from calibra import Array, Indices, Mask
+from calibra import Array, Indices, Mask, missing_codes
 from calibra_fit.residuals.layout import Layout
 from calibra_fit.residuals.scores import Scores, inverse_root
 from calibra_fit.residuals.tuning import TUNING
 
-_CODE = re.compile(r"-99+(\.9+)?|999+(\.9+)?|-?3276[78]|-?[\d.]+e\+[2-9]\d|-8888*|-7777*")
-"""What loggers and archives write for a missing value."""
 _FEWEST_OTHERS = 5
 """Distinct values, beside which a repeated one stands out."""
 _CONCENTRATIONS = 4
@@ -44,14 +41,15 @@ def coded(layout: Layout, level: Array) -> Indices:
         distinct = np.unique(seen.value[rows])
         if len(distinct) < 3:
             continue
+        # A fit can bend to meet a code, so a well-known one needs no residual.
+        codes = missing_codes(distinct)
         for end, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
             gap, own = np.abs(others - end).min(), rows[seen.value[rows] == end]
-            # A fit can bend to meet a code, so a well-known one needs no residual.
-            is_known = _CODE.fullmatch(f"{end:.8g}") is not None
             is_missed = np.median(np.abs(level[own] - end)) > gap / 2
             is_repeated = 1 < len(own) < len(rows) / 2 and len(others) >= _FEWEST_OTHERS
-            if gap > np.ptp(others) and (is_known or (is_repeated and is_missed)):
-                found.append(own)
+            if gap > np.ptp(others) and is_repeated and is_missed:
+                codes.append(end)
+        found.append(rows[np.isin(seen.value[rows], codes)])
     return np.concatenate(found)
 
 

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from calibra import Indices, InputError, Mask, Observations, grouped, listed, number
+from calibra import Calendar, Indices, InputError, Mask, Observations, grouped, listed, time_in_words
 
 By: TypeAlias = Literal["random", "time", "group", "condition"]
 LONGEST = 1 / 3
@@ -116,11 +116,12 @@ def _stretches(seen: Observations, amount: float, most: int) -> Splits:
     if not len(held):
         raise InputError(f'validation.by is "time", but {seen.source} has only limits in the stretches. Remove by.')
     times = np.array([cell.time for cell in seen.cell], dtype=float)
-    return Splits(held, [_period(times[split].min(), times[split].max()) for split in held])
+    return Splits(held, [_period(times[split].min(), times[split].max(), seen.calendar) for split in held])
 
 
-def _period(first: float, last: float) -> str:
-    return f"time {number(first, 10)}" + (f" to {number(last, 10)}" if last > first else "")
+def _period(first: float, last: float, calendar: Calendar | None) -> str:
+    ends = " to ".join(time_in_words(each, calendar) for each in dict.fromkeys([first, last]))
+    return ends if calendar else f"time {ends}"
 
 
 def hold_out(observations: Observations, amount: float, splits: int, rng: np.random.Generator) -> Mask:

@@ -49,7 +49,7 @@ def charts(result: SensitivityResult, study: StudyRecord) -> Iterator[Chart]:
 
 
 def _cells(result: SensitivityResult, rows: Indices) -> ChartTable:
-    return taken({"output": result.output, "condition": result.condition, "time": result.time}, rows)
+    return taken(result.cells, rows)
 
 
 def _indices(result: SensitivityResult, cells: Indices, parameters: Indices) -> ChartTable:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from calibra import (
-    Cell,
     Check,
     Description,
     Findings,
@@ -14,7 +13,7 @@ from calibra import (
     Rows,
     StudyRecord,
     TextTable,
-    cells_of,
+    cell_names,
     counted,
     listed,
     number,
@@ -36,7 +35,8 @@ _SOBOL = (
 def findings(result: SensitivityResult, study: StudyRecord) -> Findings:
     from calibra_sensitivity.sensitivity.charts import charts  # Not at the top, since every command loads this module.
 
-    cells = cells_of(result.output, result.condition, result.time)
+    result = result.model_copy(update={"date": study.calendar and study.calendar.words(result.time)})
+    cells = cell_names(result.cells)
     checks = []
     if warning := _extrapolation(result):
         checks.append(Check("failed runs", False, f"{warning} Narrow the bounds to where the simulator works."))
@@ -79,7 +79,7 @@ def _rows(result: SensitivityResult) -> Rows:
     second = {name: Rows(ends, at=pairs) for name, pairs in zip(names, pair, strict=True) if (pairs >= 0).any()}
     return Rows(
         {
-            **{name: getattr(result, name)[:, None] for name in Cell._fields},
+            **{name: each[:, None] for name, each in result.cells.items()},
             "parameter": result.parameter,
             **{name: getattr(result, name) for name in _FIGURES},
             "second": Rows(second),
@@ -110,7 +110,7 @@ def _answer(result: SensitivityResult) -> str:
     return f"{answer} The runs leave {undecided} undecided." if undecided else answer
 
 
-def _sentences(result: SensitivityResult, cells: list[Cell]) -> Iterator[str]:
+def _sentences(result: SensitivityResult, cells: list[str]) -> Iterator[str]:
     runs, threshold = counted(result.runs, "run"), number(result.threshold)
     if matter := _with_verdict(result, "matters"):
         yield f"From {runs}, the total index is surely above {threshold} for {listed(matter, _MOST_NAMED)}."
@@ -132,7 +132,7 @@ def _sentences(result: SensitivityResult, cells: list[Cell]) -> Iterator[str]:
         yield f"In cross-validation the emulator explains at least {explained} of each output's variance."
 
 
-def _checks(result: SensitivityResult, cells: list[Cell]) -> Iterator[Check]:
+def _checks(result: SensitivityResult, cells: list[str]) -> Iterator[Check]:
     remedy = f"Raise sensitivity.{result.budget}"
     if failed := [cells[j] for j in np.flatnonzero(~result.passed)]:
         unscreened = " and no parameter is held" if result.screening else ""
@@ -156,7 +156,7 @@ def _index(result: SensitivityResult, order: str, cell: int, position: int) -> s
     return f"{value:z.3f} ({low:z.3f} to {high:z.3f})"
 
 
-def _tables(result: SensitivityResult, cells: list[Cell]) -> Iterator[TextTable]:
+def _tables(result: SensitivityResult, cells: list[str]) -> Iterator[TextTable]:
     names, total = result.parameter.tolist(), result.total
     varying = np.flatnonzero(~result.constant)
     order = np.argsort(-total.max(0).round(3), kind="stable")

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
-from calibra import Along, Array, Indices, Mask, StageResult
+from calibra import Along, Array, ChartTable, Indices, Mask, StageResult
 
 _Index: TypeAlias = Annotated[Array, Along("cell", "parameter")]
 _PairIndex: TypeAlias = Annotated[Array, Along("cell", "pair")]
@@ -24,6 +24,8 @@ class SensitivityResult(StageResult):
     output: Annotated[NDArray[Any], Along("cell")]
     condition: Annotated[NDArray[Any], Along("cell")]
     time: Annotated[Array, Along("cell")]
+    date: Annotated[NDArray[Any] | None, Along("cell")] = None
+    """In ISO. The findings fill it in, if the times are dates."""
     constant: Annotated[Mask, Along("cell")]
     parameter: Annotated[NDArray[Any], Along("parameter")]
     pair_a: Annotated[NDArray[Any], Along("pair")]
@@ -50,3 +52,8 @@ class SensitivityResult(StageResult):
     simulated: _ByRun
     left_out_mean: _ByRun
     left_out_sd: _ByRun
+
+    @property
+    def cells(self) -> ChartTable:
+        columns = {name: getattr(self, name) for name in ("output", "condition", "time", "date")}
+        return {name: each for name, each in columns.items() if each is not None}

@@ -1,0 +1,112 @@
+"""When each row was measured: from numbers, dates or clock times to the simulator's time."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from calibra.core.dates import SECONDS, Calendar, Dates, TimeUnit, in_iso
+from calibra.core.values import Array, InputError, Mask
+from calibra.tables import Table
+from calibra.tables.dates import BadEntryError, Written, is_clock, read_dates, read_seconds
+
+_Read = TypeVar("_Read")
+_NIGHT = 12 * 3600
+"""In seconds. A clock that falls back by more than this, to before it began, has passed midnight."""
+
+
+def stated_date(text: str) -> Written:
+    """One that a study file gives. Raises `ValueError`."""
+    if not re.match(r"\d{4}-", text):
+        raise ValueError(f"{text!r} is not an ISO date. Write it as 2020-12-31, or as 2020-12-31 14:30")
+    try:
+        return read_dates([text])
+    except BadEntryError as error:
+        raise ValueError(f"{text!r} {error}".rstrip(".")) from None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The keys of [data] that bear on time."""
+
+    origin: str | None
+    unit: TimeUnit | None
+    day_first: bool | None
+
+    def _moved(self, written: Written) -> Dates:
+        """To the origin's offset from UTC, if it states one."""
+        offset = stated_date(self.origin).offset[0] if self.origin else np.nan
+        return written.at_offset(None if np.isnan(offset) else offset)
+
+    @property
+    def stated_calendar(self) -> Calendar | None:
+        if self.origin is None or self.unit is None:
+            return None
+        return Calendar(str(in_iso(stated_date(self.origin).local)[0]), self.unit, is_stated=True)
+
+    def read(self, table: Table, time: int | None, time_of_day: int | None) -> tuple[Array, Calendar | None]:
+        """Each row's time, NaN if it has none, and which dates those are."""
+        calendar = self.stated_calendar
+        if time is None:
+            return np.full(len(table), np.nan), calendar
+        if table.holds_dates(time):
+            calendar = calendar or Calendar()
+            return calendar.times(self._dates(table, time, time_of_day)), calendar
+        if is_clock(table.first_entry(time)):
+            return self._durations(table, time), calendar
+        times = table.numbers(time, finite=False)
+        for i in np.flatnonzero(np.isinf(times)).tolist():
+            table.refuse(i, time, "is not finite. Write a number.")
+        return times, calendar
+
+    def _dates(self, table: Table, column: int, time_of_day: int | None) -> Dates:
+        year = int(self.origin[:4]) if self.origin else None
+        written = _entries(table, column, lambda each: read_dates(each, day_first=self.day_first, near_year=year))
+        if time_of_day is None:
+            return self._moved(written)
+        seconds = _entries(table, time_of_day, lambda each: read_seconds(each, of_day=True))
+        if np.isfinite(seconds).any():
+            for i in np.flatnonzero(np.isnan(seconds) & ~np.isnat(written.local)).tolist():
+                table.refuse(i, time_of_day, "gives no time of day, as other rows do. Fill it in.")
+        since_midnight = np.rint(1e6 * np.nan_to_num(seconds)).astype("m8[us]")
+        is_given = np.isfinite(seconds)
+        local = np.where(is_given, written.local.astype("M8[D]") + since_midnight, written.local)
+        return self._moved(written._replace(local=local))
+
+    def _durations(self, table: Table, column: int) -> Array:
+        seconds = _entries(table, column, lambda each: read_seconds(each, of_day=False))
+        if self.unit is None:
+            first = int(np.isfinite(seconds).argmax())
+            remedy = 'Say in which unit the simulator counts time, as in time_unit = "minutes" under [data].'
+            table.refuse(first, column, f"is a clock time. {remedy}")
+        rows = np.flatnonzero(np.isfinite(seconds))
+        known = seconds[rows]
+        for i in rows[1:][(np.diff(known) < -_NIGHT) & (known[1:] < known[0]) & (known.max() <= 2 * _NIGHT)].tolist():
+            table.refuse(i, column, "seems to be on the next day. Add a column date, or count on, as in 25:30:00.")
+        return seconds / SECONDS[self.unit]
+
+    def within(self, period: tuple[str | float, str | float], times: Array, calendar: Calendar | None) -> Mask:
+        """Whether each time lies in the period, or is none. An end without a time of day takes in its whole day."""
+        ends = []
+        for is_last, end in enumerate(period):
+            if isinstance(end, str) and calendar is None:
+                raise InputError("data.period has dates, but the data's times are numbers. Give numbers, or an origin.")
+            if isinstance(end, str) and calendar:
+                date = self._moved(stated_date(end))
+                if is_last and ":" not in end:
+                    date = date.astype("M8[D]" if end.count("-") > 1 else "M8[M]") + 1 - np.timedelta64(1, "ms")
+                ends.append(float(calendar.times(date)[0]))
+            elif calendar and not calendar.is_stated:
+                raise InputError('data.period has numbers, but the data have dates. Write them as "2020-12-31".')
+            else:
+                ends.append(float(end))
+        return ~((times < ends[0]) | (times > ends[1]))
+
+
+def _entries(table: Table, column: int, read: Callable[..., _Read]) -> _Read:
+    try:
+        return read(table.columns[column])
+    except BadEntryError as error:
+        table.refuse(error.index, column, str(error))
