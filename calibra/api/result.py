@@ -1,5 +1,6 @@
 """A study's results."""
 
+import json
 import logging
 import os
 from functools import cached_property
@@ -88,12 +89,19 @@ class Result:
         return pandas.DataFrame.from_dict(posterior["parameters"], orient="index")
 
     def dataset(self, stage: str) -> "xarray.Dataset":
-        """All that a stage stored, such as second-order indices, residuals or draws."""
+        """All that a stage stored, such as second-order indices, residuals or draws.
+
+        Attributes other than numbers and text are JSON text, so that `to_netcdf` can save them.
+        """
         import xarray
 
         document = self._document(stage)
+        attributes = {
+            name: each if type(each) in (int, float, str) else json.dumps(each)
+            for name, each in document.attributes.items()
+        }
         return xarray.Dataset(
-            {name: each for name, each in document.arrays.items() if name != FINDINGS}, attrs=document.attributes
+            {name: each for name, each in document.arrays.items() if name != FINDINGS}, attrs=attributes
         )
 
     def to_arviz(self) -> Any:

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
+import zarr
 
 import calibra
 
@@ -166,7 +167,7 @@ def _faults_of(result, stage, budget):
         if not summary["reason"] or "nan" in summary["reason"].split():
             yield f"the reason is {summary['reason']}"
         return
-    if not np.isfinite(list(_numbers(dict(dataset.attrs)))).all():
+    if not np.isfinite(list(_numbers(dict(zarr.open_group(result.store, mode="r")[stage].attrs)))).all():
         yield "a figure is not finite"
     for name, values in dataset.variables.items():
         if values.dtype.kind == "f" and name not in MAY_HOLD_NAN and not np.isfinite(values).all():

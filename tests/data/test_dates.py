@@ -6,6 +6,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xarray
 from hypothesis import given, settings, strategies as st
 from studies import command, write_study
 
@@ -122,6 +123,9 @@ def test_a_simulator_that_returns_dates_needs_no_origin_and_every_result_shows_d
     for place, label in zip(axes.get_xticks(), axes.get_xticklabels(), strict=True):
         assert np.datetime64(label.get_text()) == np.datetime64(int(place), "D")
     assert len(axes.get_xticks()) > 1
+    for stage in ("sensitivity", "fit", "validation"):
+        result.dataset(stage).to_netcdf(tmp_path / f"{stage}.nc")
+        assert xarray.load_dataset(tmp_path / f"{stage}.nc").identical(result.dataset(stage))
     assert command("simulate", study, "--json").json["outputs"][-1]["time"] == "2020-03-07"
 
 

@@ -44,8 +44,9 @@ def test_each_kind_is_recognised(kind, words):
     assert sum(any(word in text for word in words) for text in chosen) >= 10
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "mixed"])
 def test_standard_errors_have_the_size_of_the_errors(kind):
+    """Mixed noise is slow to choose, and left to the benchmark of coverage."""
     cases = [line(kind, seed) for seed in range(40)]
     scores = [errors / standard_errors(Auto().bind(seen), y, slopes) for seen, y, slopes, errors in cases]
     assert 0.6 < np.std(scores) < 1.4
