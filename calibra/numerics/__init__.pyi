@@ -31,6 +31,7 @@ from .noise import (
     covariance_root as covariance_root,
 )
 from .points import (
+    SAME_OPTIMUM as SAME_OPTIMUM,
     SAME_POINT as SAME_POINT,
     UNIFORM_PRECISION as UNIFORM_PRECISION,
     farthest_rows as farthest_rows,

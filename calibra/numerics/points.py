@@ -8,6 +8,8 @@ from calibra.core.values import Array, Indices
 
 UNIFORM_PRECISION = 12.0
 """One over the variance of the unit interval. Added to a curvature, it bounds a direction that data leave flat."""
+SAME_OPTIMUM = 0.01
+"""Descents that are not polished end about this far apart in one minimum of the unit cube."""
 SAME_POINT = 1e-11
 """Points of the unit cube that are no farther apart than this are one point.
 

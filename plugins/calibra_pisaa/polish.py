@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibra import Array, Minimum, Problem
-from calibra_pisaa.tuning import TUNING
+from calibra.numerics import SAME_OPTIMUM, gaps
 
 
 def polish_problem(problem: Problem, starts: Array, budget: int) -> Problem:
@@ -20,6 +20,5 @@ def merge_minima(annealed: Minimum, polished: list[Minimum]) -> Minimum:
     optima = best.optima
     for other in ranked:
         if other is not best:
-            distances = np.abs(other.optima[:, None] - optima).max(2).min(1, initial=np.inf)
-            optima = np.vstack([optima, other.optima[distances > TUNING.same_minimum]])
+            optima = np.vstack([optima, other.optima[gaps(other.optima, optima) > SAME_OPTIMUM]])
     return Minimum(best.x, best.fun, annealed.nfev + sum(minimum.nfev for minimum in polished), optima)

@@ -26,8 +26,6 @@ class PisaaTuning:
     """About what L-BFGS-B needs to converge."""
     polish_shares: tuple[float, float] = (0.15, 0.5)
     """The polish gets one descent's cost, within these shares: enough for several starts, and never the most."""
-    same_minimum: float = 0.01
-    """Along every axis. Polishes into one flat minimum end about this far apart."""
 
     # The classic preset
     spreads_below: float = 2.0

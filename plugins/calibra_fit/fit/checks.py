@@ -56,7 +56,7 @@ def _search(fit: FitResult) -> Iterator[Check]:
         yield Check("convergence", True, "The search for it ended by itself, within its budget.")
     elif fit.stopped == "plateau":
         text = (
-            "The best fit leaves most of the data unexplained, and the search had no slope to follow from it. A better "
+            "The best fit leaves much of the data unexplained, and the search had no slope to follow from it. A better "
             "one may hide in a narrow basin: narrow the bounds, or give each parameter a default near its likely value."
         )
         yield Check("convergence", False, text)

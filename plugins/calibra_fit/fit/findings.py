@@ -32,7 +32,7 @@ _SUMMARY = {
 _ENDINGS = {
     "converged": "The search converged",
     "exhausted": "The search tried every possible point",
-    "plateau": "The search found nothing that explains the data",
+    "plateau": "The search ended on a plateau",
     "max_runs": "The search used its budget",
     "stalled": "The search kept asking for points that it had tried",
 }

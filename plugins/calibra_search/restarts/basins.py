@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibra import Array, Conclusion, Indices
-from calibra.numerics import SAME_POINT, gaps, nearest_rows
+from calibra.numerics import SAME_OPTIMUM, SAME_POINT, gaps, nearest_rows
 from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.descent import Descent
@@ -46,7 +46,7 @@ def nearest_alike(descent: Descent, descents: list[Descent], rise: float) -> Des
 def same_valley(data: SearchData, first: Descent, second: Descent, rise: float) -> bool:
     """Whether two optima lie along one valley, whose floor varies by less than `rise`."""
     length = separation(first, second)
-    if length < TUNING.same_optimum:
+    if length < SAME_OPTIMUM:
         return True
     if data.runs.value_at(between(data, first, second)) < max(first.level, second.level) + rise:
         return True
@@ -122,7 +122,7 @@ class Basins:
         """Another descent that stands at the same place, and no higher."""
         for other in self.descents:
             is_candidate = other is not descent and other.phase != "merged" and other.level <= descent.level
-            if is_candidate and separation(other, descent) < TUNING.same_optimum:
+            if is_candidate and separation(other, descent) < SAME_OPTIMUM:
                 return other
         return None
 
@@ -142,7 +142,7 @@ class Basins:
         """The best, and then each other minimum."""
         optima = [best]
         for descent in self.ranked:
-            if descent.phase == "converged" and gaps(descent.centre[None], np.array(optima))[0] > TUNING.same_optimum:
+            if descent.phase == "converged" and gaps(descent.centre[None], np.array(optima))[0] > SAME_OPTIMUM:
                 optima.append(descent.centre)
         return optima
 
@@ -153,5 +153,5 @@ class Basins:
         ended = [each for each in self.ranked if each.value is not None and (each.counted or each is leader)]
         homes = np.array([self._home(each).centre for each in ended]).reshape(-1, len(best))
         nearest = np.array([nearest_rows(x, optima, 1)[0] for x in homes], dtype=np.intp)
-        basins = np.where(gaps(homes, optima) <= TUNING.same_optimum, nearest, -1)
+        basins = np.where(gaps(homes, optima) <= SAME_OPTIMUM, nearest, -1)
         return Conclusion(stopped, optima, ends=np.array([each.level for each in ended]), basins=basins)

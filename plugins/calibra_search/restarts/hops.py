@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from calibra import Array, Indices
+from calibra.numerics import SAME_OPTIMUM
 from calibra_search.restarts.tuning import TUNING
 from calibra_search.trust_region.runs import runnable
 from calibra_search.trust_region.surrogate import SearchData, Surrogate
@@ -48,7 +49,7 @@ class Hops:
 def _along_one_axis(offsets: Array) -> tuple[Indices, Indices]:
     """The rows of the offsets (n, d) that are hops, and the axis of each."""
     sizes = np.abs(offsets)
-    rows = np.flatnonzero(((sizes > TUNING.same_optimum).sum(axis=1) == 1) & (sizes.max(axis=1) > TUNING.least_hop))
+    rows = np.flatnonzero(((sizes > SAME_OPTIMUM).sum(axis=1) == 1) & (sizes.max(axis=1) > TUNING.least_hop))
     return rows, sizes[rows].argmax(axis=1)
 
 

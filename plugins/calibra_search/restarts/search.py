@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 
 from calibra import Array, Conclusion, Emulator, Evaluations, FitContext, Problem, Search, SearchContext, State
-from calibra.numerics import new_rows
+from calibra.numerics import SAME_OPTIMUM, new_rows
 from calibra_search.restarts.basins import Basins, RestartCounts, between, nearest_alike, same_valley, separation
 from calibra_search.restarts.doubt import Doubt, Judgement, judge, rough_misfit
 from calibra_search.restarts.local import LocalMethod
@@ -247,7 +247,7 @@ class GlobalSearch(Search):
         twin = self._basins.ahead_of(descent)
         if twin is None and (other := nearest_alike(descent, self._descents, rise)) is not None:
             x = between(self._data, descent, other)
-            if not self._runs.has(x) and separation(descent, other) >= TUNING.same_optimum:
+            if not self._runs.has(x) and separation(descent, other) >= SAME_OPTIMUM:
                 if self._requests.free > 0 and not self._requests.has_any(x[None]):
                     self._requests.add(x[None])
                 return

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from calibra import Array, State
-from calibra.numerics import SAME_POINT, gaps, new_rows
+from calibra.numerics import SAME_OPTIMUM, SAME_POINT, gaps, new_rows
 from calibra_search.restarts.basins import Basins, between
 from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.exploration import Exploration
@@ -160,9 +160,9 @@ class Starts:
     def rival(self, *, thorough: bool) -> Descent | None:
         """Towards another fit as good as the best: from its mirror images, and if `thorough` from leads."""
         runs, requests, images = self._data.runs, self._requests, self._images()
-        untried = images[gaps(images, np.vstack([runs.x, runs.failed])) >= TUNING.same_optimum]
+        untried = images[gaps(images, np.vstack([runs.x, runs.failed])) >= SAME_OPTIMUM]
         requests.add(untried[new_rows(untried, requests.busy)][: requests.free])
-        for image in images[gaps(images, runs.x) < TUNING.same_optimum]:
+        for image in images[gaps(images, runs.x) < SAME_OPTIMUM]:
             if len(requests.busy):
                 return None
             if (descent := self._from_image(image)) is not None:

@@ -40,8 +40,6 @@ class RestartTuning:
     """With the line above, the least that finishing takes."""
 
     # Basins
-    same_optimum: float = 0.01
-    """Descents that are not polished end about this far apart in one minimum."""
     as_good: float = 0.5
     """Optima whose log-likelihoods differ by less than this fit equally well: it is one standard error."""
     least_scatter: float = 0.1
