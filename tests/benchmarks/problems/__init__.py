@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from problems import biology, hard, published, regression
+from problems import biology, hard, regression
 
 TUNING = ("Misra1a", "Rat43", "Lanczos3", "Gauss1", "epidemic", "predation", "tumour", "cascade", "genes")
 HELD_OUT = ("Chwirut2", "Eckerle4", "Thurber", "ENSO", "neuron", "drug", "virus", "pathway", "network")
@@ -14,8 +14,6 @@ NIST = tuple(regression.MODELS)
 
 @cache
 def case(name, seed):
-    if name in published.BEST:
-        return published.Published(name)
     if name in hard.MODELS:
         return hard.hard(name, seed)
     return regression.regression(name) if name in NIST else biology.synthetic(name, seed)
