@@ -9,6 +9,8 @@ from calibra.testing import check_optimizer
 from calibra_gp import StudentT
 from calibra_likelihoods import Gaussian
 from calibra_search import Restarts, TrustRegion
+from calibra_search.restarts.basins import RestartCounts
+from calibra_search.restarts.doubt import Doubt
 from calibra_search.restarts.hops import Hops
 from calibra_search.restarts.misfits import EasierLoss
 from calibra_search.trust_region.runs import RunHistory
@@ -125,3 +127,11 @@ def test_it_goes_around_another_local_optimizer(tmp_path):
 @pytest.mark.parametrize("local", [Restarts().local, TrustRegion(restarts=0)], ids=["multistart", "trust-region"])
 def test_it_keeps_the_contract_of_an_optimizer(local):
     check_optimizer(Restarts(local=local))
+
+
+def test_a_search_that_keeps_finding_new_basins_is_not_done():
+    assert RestartCounts(fruitless=8, strayed=3).are_fruitless(Doubt.SOME, 0)
+    assert not RestartCounts(fruitless=8, strayed=12).are_fruitless(Doubt.SOME, 0)
+    given_up = RestartCounts(fruitless=40, strayed=44)
+    assert given_up.are_fruitless(Doubt.SOME, 0) and given_up.are_unsettled
+    assert not RestartCounts(fruitless=8, strayed=3).are_unsettled

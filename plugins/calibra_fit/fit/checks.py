@@ -60,6 +60,12 @@ def _search(fit: FitResult) -> Iterator[Check]:
             "one may hide in a narrow basin: narrow the bounds, or give each parameter a default near its likely value."
         )
         yield Check("convergence", False, text)
+    elif fit.stopped == "unconfirmed":
+        text = (
+            "Descents kept ending in new basins, and none came back to the best fit, so a better one may well exist. "
+            "Narrow the bounds, or give each parameter a default near its likely value."
+        )
+        yield Check("convergence", False, text)
     elif fit.stopped == "max_runs":
         remedy = "Raise max_runs and run again: the runs so far are kept."
         yield Check("convergence", False, f"A better fit may exist. {remedy}")

@@ -33,6 +33,7 @@ _ENDINGS = {
     "converged": "The search converged",
     "exhausted": "The search tried every possible point",
     "plateau": "The search ended on a plateau",
+    "unconfirmed": "The search gave up on reaching its best fit again",
     "max_runs": "The search used its budget",
     "stalled": "The search kept asking for points that it had tried",
 }

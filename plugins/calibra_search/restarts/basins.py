@@ -99,9 +99,16 @@ class RestartCounts:
         usual = min(TUNING.agreeing[doubt] + self.strayed, TUNING.most_agreeing[doubt])
         return self.agreed >= max(usual, least + self.strayed if least else 0)
 
+    @property
+    def are_unsettled(self) -> bool:
+        """Whether most descents have found a new basin each, and none has come back to the best fit."""
+        return not self.agreed and 0 < self.fruitless < TUNING.fruitless_per_basin * self.strayed
+
     def are_fruitless(self, doubt: Doubt, least: int) -> bool:
+        """While descents keep finding new basins and never the best one, many are unseen, and one may be better."""
         usual = TUNING.agreeing[Doubt.SOME]
-        return self.fruitless >= TUNING.fruitless[doubt] * max(least, usual) / usual
+        unseen = 0 if self.agreed else min(TUNING.fruitless_per_basin * self.strayed, max(TUNING.fruitless))
+        return self.fruitless >= max(TUNING.fruitless[doubt] * max(least, usual) / usual, unseen)
 
 
 class Basins:

@@ -93,7 +93,11 @@ class GlobalSearch(Search):
     def _ending(self) -> str:
         if len(self._runs) >= self._problem.space.size and not self._problem.noisy:
             return "exhausted"
-        return "plateau" if self._restarts != 0 and self._descents and self._judgement.is_plateau else "converged"
+        if self._restarts == 0 or not self._descents:
+            return "converged"
+        if self._judgement.is_plateau:
+            return "plateau"
+        return "unconfirmed" if self._judgement.doubt != Doubt.NONE and self._counts.are_unsettled else "converged"
 
     def conclude(self) -> Conclusion:
         runs = self._runs

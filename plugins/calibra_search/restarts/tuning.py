@@ -93,6 +93,8 @@ class RestartTuning:
     """Each other basin that turns up calls for one more, up to this. A basin as wide is then missed once in 2ⁿ⁺¹."""
     fruitless: tuple[int, ...] = (8, 8, 16, 30, 40, 24)
     """Descents that never agree, as on a plateau, must end some time. Poor residuals are evidence of a better basin."""
+    fruitless_per_basin: int = 2
+    """So a search that has no agreement goes on until half its descents find a basin that was known."""
 
     # Sources of starts
     first_hopes: tuple[tuple[str, float], ...] = (

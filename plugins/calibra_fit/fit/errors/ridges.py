@@ -68,12 +68,13 @@ def ridges(information: Information, covariance: Array, runs: Pool) -> list[Ridg
     for row in rows[(rows != 0).sum(1) > 1]:
         own = members[row != 0]
         form = _form(information, own, (row * effects)[row != 0] / slopes[own], runs)
-        gradient = form.gradient(values) * slopes[own]
-        error = float(np.sqrt(gradient @ covariance[np.ix_(own, own)] @ gradient))
-        combination = Combination(
-            text=form.text(space.names), value=float(form.of(values)), error=error, is_round=form.is_round
-        )
-        found[int(group[row != 0][0])].fixed.append(combination)
+        with np.errstate(all="ignore"):
+            value, gradient = float(form.of(values)), form.gradient(values) * slopes[own]
+            error = float(np.sqrt(gradient @ covariance[np.ix_(own, own)] @ gradient))
+        # A product with very unequal powers may leave the range of floating point.
+        if np.isfinite(value + error):
+            combination = Combination(text=form.text(space.names), value=value, error=error, is_round=form.is_round)
+            found[int(group[row != 0][0])].fixed.append(combination)
     return list(found.values())
 
 
