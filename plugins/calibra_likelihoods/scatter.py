@@ -255,10 +255,10 @@ class ScatterLoss(ContinuousLoss):
         makes little of the heavy tails to which least squares gives full weight.
         """
         terms = self._terms(y[..., None, :], nuisance[..., None, :])
-        sd = terms.sigma / terms.stretch
-        root, t = influence * sd, self.residuals(y, nuisance)[..., None, :] / sd
+        # Residuals on the estimated scale itself: to first order, those of an output near 0 would be vast.
+        root, t = influence * (terms.sigma / terms.stretch), terms.t
         if terms.correlation:
-            root, t = terms.correlation.colour_transposed(root), terms.correlation.whiten(t)
+            root = terms.correlation.colour_transposed(root)
         unknown = np.isnan(self.stated)
         variance = (t**2 * unknown).sum(-1, keepdims=True) / (dof * unknown[self.exact].mean() or 1)
         return np.asarray((root * np.where(unknown, variance, 1)) @ root.mT)
