@@ -1,5 +1,6 @@
 """Running a study."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from calibra.engine.trust import verify_end, verify_start
 from calibra.execution.job import Job, available_cores, join_job
 from calibra.kinds.stage import Stage
 from calibra.registry.installed import registry
+from calibra.store.memory import release_free_memory
 from calibra.study.calibration import Calibration
 from calibra.study.loading import load_study
 from calibra.study.model import Study
@@ -93,6 +95,10 @@ def conduct(
         finally:
             scheduler.halt()
         count_unused(opened.store, ledger.readings)
+    # The results are read next, and need not lie beside the job's own copy of every run.
+    del ledger, opened, scheduler
+    gc.collect()
+    release_free_memory()
 
 
 def run(

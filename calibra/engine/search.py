@@ -16,6 +16,7 @@ from calibra.kinds.context import Pool
 from calibra.kinds.likelihood import Loss
 from calibra.kinds.objective import Objective
 from calibra.kinds.optimizer import Conclusion, Evaluations, Optimizer, Problem, SearchContext
+from calibra.store.memory import release_free_memory
 
 _MOST_IDLE_ASKS = 200
 """A search that asks so many times in a row for nothing but stored runs has stalled."""
@@ -140,6 +141,7 @@ class _Driver:
     def run(self, asynchronous: bool) -> Conclusion:
         line = self.line
         if not line.finished:
+            release_free_memory()  # The search is about to copy the pool.
             self._start()
             ended = self._go_on(asynchronous)
             conclusion = self._search.conclude()

@@ -90,6 +90,7 @@ class Scheduler:
         if self._thread is not None:
             self._transport.wake()
             self._thread.join()
+        self._commit = lambda runs: None  # It would keep every run in memory for as long as the job lasts.
 
     def stop(self, reason: str, grace: float) -> None:
         """Start nothing more, and give the tasks under way this many seconds."""

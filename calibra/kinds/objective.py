@@ -7,6 +7,7 @@ import numpy as np
 from calibra.core.space import Space
 from calibra.core.values import Array
 from calibra.kinds.likelihood import Loss
+from calibra.numerics.blocks import in_blocks
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Objective:
 
     def value(self, x: Array, y: Array) -> Array:
         """(k,) for x (k, d) and y (k, m); NaN where y, or the loss there, is not finite."""
-        return self.profiled(x, y)[0]
+        return in_blocks(lambda x, y: self.profiled(x, y)[0], x, y, width=y.shape[-1])
 
     def profiled(self, x: Array, y: Array, start: Array | None = None) -> tuple[Array, Array]:
         """`value`, and the nuisance parameters (k, p) that give it. `start` (p,) are those of outputs like these."""

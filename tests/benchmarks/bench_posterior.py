@@ -144,7 +144,7 @@ def emulated_jak_stat(seeds):
 def exact_jak_stat():
     started = time.perf_counter()
     summary, draws, _ = calibrate(jak_stat(DATA, 0, method="exact"), workers=2)
-    waited, shifts = time.perf_counter() - started, jak_stat_errors(draws)[0]
+    waited, shifts = time.perf_counter() - started, jak_stat_errors(draws[:, : len(JAK_STAT)])[0]
     middle, outer = shifts[1:4].max(), shifts[[0, 4]].max()
     yield Row("JAK-STAT, exact: worst error of a quartile, in sds", middle, target="0.2", met=middle <= 0.2)
     yield Row("JAK-STAT, exact: worst error of a 2.5% tail, in sds", outer, target="0.5", met=outer <= 0.5)
@@ -193,7 +193,7 @@ def ranks(count):
         truth = space.decode(rng.random(2))
         data = np.array(toy.model(truth)) + toy.sd * rng.normal(size=8)
         if (draws := calibrate(replace(toy, data=data.tolist()).study(seed))[1]) is not None:
-            found.append((draws < truth).mean(0))
+            found.append((draws[:, :2] < truth).mean(0))
     least = min(stats.kstest(each, "uniform").pvalue for each in np.transpose(found))
     label = f"Simulation-based calibration, {len(found)} of {count} data sets verified"
     yield Row(f"{label}: least Kolmogorov-Smirnov p", least, target="above 0.01", met=least > 0.01)

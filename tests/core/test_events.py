@@ -99,7 +99,7 @@ def test_an_observation_at_an_event_needs_a_side_and_is_then_fitted(tmp_path, pr
 
 @pytest.mark.parametrize("optimizer", ['"trust-region"', '{ plugin = "pisaa", ship = "blocks" }'])
 def test_an_event_that_only_later_runs_show_stops_the_study_too(tmp_path, optimizer):
-    model = TANK.replace("refilled * a *", "refilled * (a < 4) * a *")
+    model = TANK.replace("refilled * a *", "refilled * (a < 8) * a *")
     status, _, err = command("run", tank(tmp_path, f"[fit]\noptimizer = {optimizer}", model=model))
     assert status == 2 and "time 3.5 has two values" in err and "Traceback" not in err
 

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from calibra import Array, Emulator, FitContext, Problem, StudyError
-from calibra.numerics import LocalEmulator, Warp, stiffness_map, straightest_warp
+from calibra.numerics import LocalEmulator, Warp, in_blocks, stiffness_map, straightest_warp
 from calibra_search.trust_region.runs import RunHistory
 from calibra_search.trust_region.tuning import TUNING
 
+_MOST_KEPT_OUTPUTS = 2000
+"""Predictions are kept for the slopes that may follow. Of more outputs, they would fill hundreds of MB."""
 Quadratic = tuple[float, Array, Array]
 """A value, its gradient (d,) and a positive semi-definite curvature (d, d)."""
 
@@ -90,11 +92,14 @@ class Surrogate:
 
     def value(self, x: Array) -> Array:
         """(k,) the predicted objective at x (k, d); infinite where the predicted outputs are not valid."""
+        return in_blocks(self._value, x, width=self._model.y.shape[1])
+
+    def _value(self, x: Array) -> Array:
         y = self._model.mean(x)
         value = y[:, 0]
         if self._objective:
             value, nuisance = self._objective.profiled(x, y, self._nuisance)
-            for row in np.flatnonzero(np.isfinite(value)).tolist():
+            for row in np.flatnonzero(np.isfinite(value)).tolist() if y.shape[1] <= _MOST_KEPT_OUTPUTS else ():
                 self._valued[x[row].tobytes()] = y[row], nuisance[row]
         return np.where(np.isnan(value), np.inf, value)
 
