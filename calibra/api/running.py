@@ -22,6 +22,9 @@ from calibra.study.calibration import Calibration
 from calibra.study.loading import load_study
 from calibra.study.model import Study
 
+_LARGE_STORE = 2_000_000
+"""Numbers. Fewer are not worth a collection of garbage, which takes a tenth of a second in a large program."""
+
 
 def default_store(study: Study | Path) -> Path:
     """Beside the study file. Without one it is named after the simulator and seed, so that a script resumes too."""
@@ -95,10 +98,11 @@ def conduct(
         finally:
             scheduler.halt()
         count_unused(opened.store, ledger.readings)
-    # The results are read next, and need not lie beside the job's own copy of every run.
-    del ledger, opened, scheduler
-    gc.collect()
-    release_free_memory()
+        is_large = opened.store.runs.outputs.size > _LARGE_STORE
+    if is_large:  # The results are read next, and need not lie beside the job's own copy of every run.
+        del ledger, opened, scheduler
+        gc.collect()
+        release_free_memory()
 
 
 def run(
