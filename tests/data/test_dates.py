@@ -166,3 +166,21 @@ def test_dates_of_replicates_of_one_number_change_nothing(tmp_path):
     model, parameters = "def simulate(p): return {'y': p['a']}", "a = { bounds = [0, 5] }"
     result = calibra.run(write_study(tmp_path, model=model, parameters=parameters, data=data), workers=1)
     assert result.fit["a"] == pytest.approx(2, abs=0.05)
+
+
+def test_a_program_is_given_dates_and_may_write_them(tmp_path):
+    (tmp_path / "model.sh").write_text('a=$1; shift; echo "time,y"; for day; do echo "$day,$a"; done\n')
+    study = calibra.Study(
+        simulator={
+            "plugin": "command",
+            "command": ["sh", str(tmp_path / "model.sh"), "{{ a }}", "{{ times[0] }}", "{{ times[1] }}"],
+            "stdout": "out.csv",
+            "outputs": "out.csv",
+        },
+        parameters={"a": {"bounds": [0, 5]}},
+        data={"table": {"date": ["30.12.2020 06:00", "31.12.2020 18:30"], "y": [1, 3], "sd": [0.1, 0.1]}},
+        fit={"max_runs": 12},
+    )
+    result = calibra.run(study, store=tmp_path / "study.zarr", workers=1)
+    assert result.fit["a"] == pytest.approx(2, abs=0.01)
+    assert result.runs["time"].values[-1] == np.datetime64("2020-12-31T18:30")
