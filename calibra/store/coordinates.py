@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from calibra.core.dates import DATE, DATES
+from calibra.core.dates import DATE
 from calibra.core.fingerprint import digest
 from calibra.core.labels import Quantity
 from calibra.core.values import Array
@@ -29,4 +29,4 @@ def as_returned(quantity: Quantity, values: Array, documents: Mapping[str, Docum
     attributes = json.loads(quantity.attributes or "{}")
     if "grid" in attributes:
         values = values.reshape(len(values), *documents[attributes["grid"]].attributes["shape"])
-    return values.astype(DATE) if DATES.items() <= attributes.items() else values
+    return values.astype(DATE) if quantity.is_dated else values

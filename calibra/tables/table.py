@@ -65,13 +65,13 @@ def _entry(cell: object) -> Entry:
     return "" if cell is None else str(cell)
 
 
-def _is_datum(entry: str) -> bool:
+def is_datum(entry: Entry) -> bool:
     return is_number(entry) or is_date(entry) or is_clock(entry)
 
 
 def header_score(entries: Sequence[Entry], names: Collection[str]) -> tuple[int, int]:
     """How like a header a row is: how many of `names` it holds, and then how many words."""
-    words = [entry for entry in entries if isinstance(entry, str) and entry and not _is_datum(entry)]
+    words = [entry for entry in entries if isinstance(entry, str) and entry and not is_datum(entry)]
     return len({keyword(word) for word in words} & {keyword(name) for name in names}), len(words)
 
 
@@ -124,7 +124,7 @@ class Table:
         if not isinstance(first, str) or isinstance(first, Uncomputed) or entries.count("") < len(entries) - 1:
             return False
         remark = first.startswith(("#", "```")) and not re.match(r"#[A-Z/0]+[!?]", first)
-        if width > 1 and not remark and re.search(r"[\s,;]\d", first) and not _is_datum(first):
+        if width > 1 and not remark and re.search(r"[\s,;]\d", first) and not is_datum(first):
             raise InputError(
                 f"{self.source}, row {number}: {first[:40]!r} is not split into columns. "
                 "Separate it as the header is, or start a remark with #."

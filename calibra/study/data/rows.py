@@ -9,9 +9,9 @@ from calibra.core.values import InputError, Mask
 from calibra.study.data.layout import sets_out_as_value
 from calibra.study.data.values import UNSTATED_LIMITS
 from calibra.tables import Table
-from calibra.tables.dates import is_blank, is_clock, is_date
-from calibra.tables.numerals import Entry, is_number, readings
-from calibra.tables.table import as_text, keyword
+from calibra.tables.dates import is_blank
+from calibra.tables.numerals import Entry, readings
+from calibra.tables.table import as_text, is_datum, keyword
 
 _MOST_UNIT_ROWS = 3
 """Loggers write a row of units, and another of how each value was formed."""
@@ -22,19 +22,15 @@ _EVENT_FLAGS = ("mdv", "evid")
 """In a pharmacometric table, rows where either is not 0 hold a dose or another event."""
 
 
-def _is_datum(entry: Entry) -> bool:
-    return is_number(entry) or is_date(entry) or is_clock(entry)
-
-
 def _is_row_of_units(table: Table, i: int, missing: Sequence[Entry]) -> bool:
     """Whether the row has words, and nothing like a value, above each column of numbers or dates."""
     words, others = list[str](), list[str]()
     for column in table.columns:
         entry, below = column[i], column[i + 1 : i + _ROWS_SEEN]
-        if _is_datum(entry) or entry in missing:
+        if is_datum(entry) or entry in missing:
             return False
         if not is_blank(entry):
-            (words if any(map(_is_datum, below)) else others).append(as_text(entry))
+            (words if any(map(is_datum, below)) else others).append(as_text(entry))
     if any(sets_out_as_value(each) and not _UNIT_WITH_DIGITS.fullmatch(each) for each in words):
         return False
     # One word in a row that names an output or a subject is a mistyped value.
